@@ -1,0 +1,5 @@
+"""The `swrouter` command."""
+
+from swrouter_cli.app import main
+
+__all__ = ["main"]

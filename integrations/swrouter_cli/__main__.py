@@ -1,0 +1,3 @@
+from swrouter_cli import main
+
+main()

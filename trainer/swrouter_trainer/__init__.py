@@ -1,0 +1,1 @@
+"""The `swrouter-train` command and its Python API."""
