@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    ConfigDict,
     Field,
     InstanceOf,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -37,6 +39,29 @@ class Capabilities(Settings):
     images: bool | None = None
 
 
+class Launch(Settings):
+    """How `swrouter pool up` starts an endpoint's server. docs/local-pools.md describes each field."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    gpus: tuple[NonNegativeInt, ...] = ()
+    memory: Annotated[float, Field(gt=0, le=1)] | None = None
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    args: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    startup_timeout: PositiveFloat = 1800
+
+    @model_validator(mode="after")
+    def _options_take_effect(self) -> Self:
+        if len(set(self.gpus)) < len(self.gpus):
+            raise ValueError("gpus names a GPU twice. List each index once.")
+        if self.command and (self.tool_parser or self.reasoning_parser):
+            raise ValueError("command replaces `vllm serve`, so the parsers would be ignored. Put their flags in it.")
+        return self
+
+
 class Endpoint(Settings):
     """One model in the pool. docs/pools.md describes each field."""
 
@@ -60,6 +85,7 @@ class Endpoint(Settings):
     timeout: PositiveFloat = 300
     max_concurrency: PositiveInt = 8
     params: dict[str, Any] = Field(default_factory=dict)
+    launch: Launch | None = None
     backend: InstanceOf[Backend] | None = Field(default=None, exclude=True, repr=False)
 
     @field_validator("base_url")
