@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Collection, Generator, Iterable, Seq
 from contextlib import aclosing
 from typing import Any, Self
 
+from swrouter_sdk.checkpoint import CheckpointScorer, load_checkpoint
 from swrouter_sdk.conversation import Message
 from swrouter_sdk.decision import Decision, rank, rule_out
 from swrouter_sdk.dispatch import Dispatch
@@ -60,8 +61,14 @@ class SWRouter:
         self.cost_weight = _checked(cost_weight)
         self.checkpoint = checkpoint and os.fspath(checkpoint)
         self.revision = revision
-        self.window = window or SimilarityWindow()
-        self._scorer: Scorer = DescriptionScorer(self.endpoints, self.window)
+        self._scorer: Scorer
+        if checkpoint is None:
+            self.window = window or SimilarityWindow()
+            self._scorer = DescriptionScorer(self.endpoints, self.window)
+        else:
+            trained = load_checkpoint(checkpoint, revision=revision)
+            self.window = window or SimilarityWindow.from_settings(trained.window)
+            self._scorer = CheckpointScorer(trained, self.endpoints, self.window)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] | None = None, **overrides: Any) -> Self:
