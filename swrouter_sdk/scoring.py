@@ -11,7 +11,7 @@ from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.selection import Selection
 from swrouter_sdk.window import SimilarityWindow
 
-_TYPICAL_ANSWER_TOKENS = 300
+TYPICAL_ANSWER_TOKENS = 300
 _UNDESCRIBED_SCORE = 0.15
 
 
@@ -58,7 +58,7 @@ def relative_prices(endpoints: Sequence[Endpoint], selection: Selection) -> dict
     """What this request would cost on each model, where 1 is the dearest."""
     costs = {}
     for endpoint in endpoints:
-        if (cost := endpoint.cost(selection.tokens, _TYPICAL_ANSWER_TOKENS)) is None:
+        if (cost := endpoint.cost(selection.tokens, TYPICAL_ANSWER_TOKENS)) is None:
             raise ConfigError(
                 f"cost_weight needs prices. Set input_price and output_price on endpoint {endpoint.name!r} (0 if free)."
             )

@@ -12,9 +12,12 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from swrouter_sdk.cache import ContentCache
 from swrouter_sdk.conversation import Conversation, Message, parse
-from swrouter_sdk.encoders import DEFAULT, Encoder, Vector, load_encoder, unit
+from swrouter_sdk.encoders import Encoder, Vector, load_encoder, unit
 from swrouter_sdk.policies import Adjacent, Current, Full, Policy, adjacent_threshold
 from swrouter_sdk.selection import PINNED, KeptTurn, Selection
+from swrouter_sdk.selector.policy import Learned
+from swrouter_sdk.selector.reader import Reader
+from swrouter_sdk.selector.weights import Weights
 from swrouter_sdk.tokens import count_overhead, load_counter
 from swrouter_sdk.validation import Settings
 
@@ -31,7 +34,7 @@ _PREPARE_BACKLOG = 64
 class WindowSettings(Settings):
     """A window's options as plain data: the `window` section of a pool file or a checkpoint."""
 
-    policy: PolicyName = "full"
+    policy: PolicyName = "learned"
     encoder: str | None = None
     weights: str | None = None
     threshold: float | None = None
@@ -72,7 +75,7 @@ class SimilarityWindow:
     def __init__(
         self,
         *,
-        policy: PolicyName = "full",
+        policy: PolicyName = "learned",
         encoder: str | os.PathLike[str] | Encoder | None = None,
         weights: str | os.PathLike[str] | None = None,
         threshold: float | None = None,
@@ -112,7 +115,7 @@ class SimilarityWindow:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return load_encoder(self._encoder or DEFAULT)
+        return load_encoder(self._encoder)
 
     def select(self, messages: Iterable[Message], **options: Any) -> Selection:
         """Choose what the model gets. The request's `tools`, `response_format` and `max_tokens` count in a budget."""
@@ -153,6 +156,14 @@ class SimilarityWindow:
 
     def _build_policy(self) -> Policy:
         settings = self.settings
+        if settings.policy == "learned":
+            if settings.weights is None:
+                weights = Weights.shipped_for(self.encoder)
+            else:
+                weights = Weights.load(settings.weights)
+                self._encoder = self._encoder or weights.encoder
+                weights.check(self.encoder)
+            return Learned(Reader(self.embed, weights.probes), weights, settings.threshold)
         if settings.policy == "adjacent":
             encoder = self.encoder
             threshold = adjacent_threshold(encoder) if settings.threshold is None else settings.threshold

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from swrouter_sdk.checkpoint.files import Checkpoint
-from swrouter_sdk.checkpoint.head import sigmoid, size_features
+from swrouter_sdk.checkpoint.head import BY_MODEL, sigmoid, size_features
 from swrouter_sdk.encoders import Vector
 from swrouter_sdk.endpoint import Endpoint
 from swrouter_sdk.errors import CheckpointError, require_extra
-from swrouter_sdk.scoring import _TYPICAL_ANSWER_TOKENS, Scores
+from swrouter_sdk.scoring import TYPICAL_ANSWER_TOKENS, Scores
 from swrouter_sdk.selection import Selection
 from swrouter_sdk.validation import suggest
 from swrouter_sdk.window import SimilarityWindow
@@ -35,13 +35,12 @@ class CheckpointScorer:
         self._names = [endpoint.name for endpoint in endpoints]
         rows = [manifest.names.index(name) for name in self._names]
         self._trained = [manifest.models[row] for row in rows]
-        by_model = ("models", "scale", "bias", "log_cost", "log_length")
-        self._head = checkpoint.head._replace(**{key: getattr(checkpoint.head, key)[rows] for key in by_model})
+        self._head = checkpoint.head._replace(**{key: getattr(checkpoint.head, key)[rows] for key in BY_MODEL})
         self._preferred = manifest.preferred and max(
             self._trained, key=lambda model: (model.name == manifest.preferred, model.score, model.name)
         )
         typical = [
-            _first(endpoint.cost(manifest.input_tokens, model.output_tokens or _TYPICAL_ANSWER_TOKENS), model.cost)
+            _first(endpoint.cost(manifest.input_tokens, model.output_tokens or TYPICAL_ANSWER_TOKENS), model.cost)
             for endpoint, model in zip(endpoints, self._trained, strict=True)
         ]
         self._dearest = None if None in typical else max(cost or 0 for cost in typical) or 1
@@ -62,7 +61,7 @@ class CheckpointScorer:
         seen, lengths = np.exp(self._head.log_cost @ features), np.exp(self._head.log_length @ features)
         costs = {}
         for endpoint, model, cost, length in zip(self._endpoints, self._trained, seen, lengths, strict=True):
-            priced = endpoint.cost(selection.tokens, length if model.output_tokens else _TYPICAL_ANSWER_TOKENS)
+            priced = endpoint.cost(selection.tokens, length if model.output_tokens else TYPICAL_ANSWER_TOKENS)
             costs[model.name] = float(_first(priced, model.cost and cost) or 0) / (self._dearest or 1)
         return costs
 

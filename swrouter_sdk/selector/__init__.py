@@ -1,0 +1,1 @@
+"""The `learned` policy: small models, fitted by `swrouter-train fit-window`, on cheap features of each turn."""

@@ -1,0 +1,1 @@
+"""Fits the `learned` window policy from labelled dialogues."""
