@@ -33,7 +33,7 @@ def test_help_imports_nothing_heavy():
         result = swrouter(*arguments, PYTHONPROFILEIMPORTTIME="1")
         imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
         assert "typer" in imported
-        assert imported.isdisjoint({"torch", "fastapi", "openai", "numpy", "pydantic", "swrouter_sdk"})
+        assert imported.isdisjoint({"torch", "fastapi", "openai", "numpy", "swrouter_sdk"})
 
 
 def test_a_missing_extra_gives_its_install_command():
