@@ -81,7 +81,7 @@ def parse(messages: Iterable[Message]) -> Conversation:
             elif role == "assistant":
                 said.append(without_reasoning(text))
                 if "tool_calls" in message:
-                    for call in message["tool_calls"] or ():
+                    for call in calls_of(message):
                         calls.append(call.get("id"))
                         said.append(text_of_call(call))
             elif role == "tool":
@@ -114,6 +114,10 @@ def parts_of(message: Message) -> Sequence[Mapping[str, Any]]:
     if content is None or content == "":
         return []
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def calls_of(message: Message) -> Sequence[Mapping[str, Any]]:
+    return (message["role"] == "assistant" and message.get("tool_calls")) or ()
 
 
 def text_of_call(call: Mapping[str, Any]) -> str:

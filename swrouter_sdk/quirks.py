@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from swrouter_sdk.conversation import Message, parts_of
+from swrouter_sdk.conversation import Message, calls_of, parts_of
 from swrouter_sdk.endpoint import Quirk
 
 
@@ -49,7 +49,7 @@ def _join(first: Message, second: Message) -> Any:
 
 
 def _with_short_ids(message: dict[str, Any]) -> dict[str, Any]:
-    if message.get("tool_calls"):
+    if calls_of(message):
         return {**message, "tool_calls": [{**call, "id": _short(call.get("id"))} for call in message["tool_calls"]]}
     if message["role"] == "tool":
         return {**message, "tool_call_id": _short(message.get("tool_call_id"))}

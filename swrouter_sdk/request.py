@@ -11,6 +11,7 @@ from swrouter_sdk.selection import Selection
 
 _REFUSED = {
     "model": "The router picks the model. To force one, pass allow=[name].",
+    "messages": "Pass the messages as the first argument, not as an option.",
     "stream": "Call stream() or astream() instead of passing stream=.",
     "functions": "The legacy `functions` option is not supported. Pass tools=.",
     "extra_headers": "extra_headers is not supported: they would go to whichever endpoint answers.",

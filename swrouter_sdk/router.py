@@ -4,8 +4,10 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import AsyncGenerator, Collection, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Collection, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from functools import partial
 from typing import Any, Self
 
 from swrouter_sdk.checkpoint import CheckpointScorer, load_checkpoint
@@ -61,6 +63,8 @@ class SWRouter:
         self.cost_weight = _checked(cost_weight)
         self.checkpoint = checkpoint and os.fspath(checkpoint)
         self.revision = revision
+        # Not the loop's own executor, which slow local models and probes can fill.
+        self._planners = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="swrouter-route")
         self._scorer: Scorer
         if checkpoint is None:
             self.window = window or SimilarityWindow()
@@ -94,14 +98,14 @@ class SWRouter:
         return run(self._plan(messages, True, **options).steps())
 
     async def aroute(self, messages: Iterable[Message], **options: Any) -> Decision:
-        return await asyncio.to_thread(self.route, messages, **options)
+        return (await self._aplan(messages, False, options)).decision
 
     async def achat(self, messages: Iterable[Message], **options: Any) -> Reply:
-        dispatch = await asyncio.to_thread(self._plan, messages, False, **options)
+        dispatch = await self._aplan(messages, False, options)
         return _reply([chunk async for chunk in arun(dispatch.steps())])
 
     async def astream(self, messages: Iterable[Message], **options: Any) -> AsyncGenerator[Chunk, None]:
-        dispatch = await asyncio.to_thread(self._plan, messages, True, **options)
+        dispatch = await self._aplan(messages, True, options)
         async with aclosing(arun(dispatch.steps())) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -122,6 +126,10 @@ class SWRouter:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # Frameworks copy their components; the copies should share connections and health.
+
+    def _aplan(self, messages: Iterable[Message], stream: bool, options: dict[str, Any]) -> Awaitable[Dispatch]:
+        plan = partial(self._plan, messages, stream, **options)
+        return asyncio.get_running_loop().run_in_executor(self._planners, plan)
 
     def _plan(
         self,

@@ -11,7 +11,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from swrouter_sdk.cache import ContentCache
-from swrouter_sdk.conversation import Message, parts_of, text_of, text_of_call
+from swrouter_sdk.conversation import Message, calls_of, parts_of, text_of, text_of_call
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.hub import fetch
 
@@ -27,7 +27,7 @@ def _tenths_of_a_token(byte: int) -> int:
     if chr(byte) in string.ascii_lowercase + " ":
         return 3
     if byte < 0x80:
-        return 10
+        return 14 if chr(byte).isupper() else 10
     return 0 if byte < 0xC0 else 10 if byte < 0xE0 else 20 if byte < 0xF0 else 30
 
 
@@ -67,7 +67,7 @@ def count_messages(messages: Iterable[Message], count: TokenCounter = estimate) 
         texts.append(text_of(message))
         if not isinstance(message.get("content"), str):
             total += _ATTACHMENT_TOKENS * sum(part["type"] != "text" for part in parts_of(message))
-        for call in message.get("tool_calls") or ():
+        for call in calls_of(message):
             total += 3 * _MESSAGE_TOKENS
             texts.append(text_of_call(call))
     return total + count("\n".join(texts))

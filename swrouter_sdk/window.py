@@ -113,11 +113,16 @@ class SimilarityWindow:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # Frameworks copy their components, and a window has nothing that a copy should not share.
 
+    @property
+    def portable(self) -> bool:
+        """Whether `settings` alone rebuild this window: a pin test or an `Encoder` object is not in them."""
+        return self._pin_test is None and not isinstance(self._encoder, Encoder)
+
     @cached_property
     def encoder(self) -> Encoder:
         return load_encoder(self._encoder)
 
-    def select(self, messages: Iterable[Message], **options: Any) -> Selection:
+    def select(self, messages: Iterable[Message], /, **options: Any) -> Selection:
         """Choose what the model gets. The request's `tools`, `response_format` and `max_tokens` count in a budget."""
         conversation = parse(messages)
         degraded = None
