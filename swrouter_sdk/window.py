@@ -26,7 +26,7 @@ logger = logging.getLogger("swrouter")
 PolicyName = Literal["learned", "adjacent", "full", "current"]
 
 _ROUTED_TURNS = 3
-_CONTEXT_WEIGHT = 1.5
+_FOLLOW_UP_DISCOUNT = 0.6
 _SYSTEM_WEIGHT = 0.25
 _PREPARE_BACKLOG = 64
 
@@ -142,13 +142,15 @@ class SimilarityWindow:
     def vector(self, selection: Selection) -> Vector:
         """The window as one unit vector for routing: the question, the turns it leans on, and the system prompt."""
         conversation = selection.conversation
-        vector = self.embed(conversation.questions[-1])
         leaned_on = sorted(selection.turns, key=lambda kept: kept.influence, reverse=True)[:_ROUTED_TURNS]
-        scale = _CONTEXT_WEIGHT / max(1, sum(kept.influence for kept in leaned_on))
+        # "Now commit it" says next to nothing about the subject, so it gives way to the turn that does.
+        own_weight = 1 - _FOLLOW_UP_DISCOUNT * leaned_on[0].influence if leaned_on else 1
+        vector = own_weight * self.embed(conversation.questions[-1])
+        total = max(1, sum(kept.influence for kept in leaned_on))
         for kept in leaned_on:
-            vector = vector + scale * kept.influence * self.embed(conversation.questions[kept.turn])
+            vector += kept.influence / total * self.embed(conversation.questions[kept.turn])
         if conversation.system:
-            vector = vector + _SYSTEM_WEIGHT * self.embed(conversation.system_text)
+            vector += _SYSTEM_WEIGHT * self.embed(conversation.system_text)
         return unit(vector)
 
     def prepare(self, conversation: Conversation, reply: Message) -> None:

@@ -70,7 +70,7 @@ class Learned:
                     reason = "similar to the question"
                 else:
                     reason = "it, or the question, has no text to judge by" if unreadable else "may be needed"
-                scored.append(Scored(keep, KeptTurn(turn, reason, need, need * (1 - stands))))
+                scored.append(Scored(keep, KeptTurn(turn, reason, need, 0 if stands > 0.5 else need)))
         return scored
 
 
