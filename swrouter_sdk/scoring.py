@@ -1,11 +1,12 @@
 """How well each model suits a window. This module scores by description; `checkpoint` by predicted quality."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from swrouter_sdk.encoders import unit
+from swrouter_sdk.encoders import Vector, unit
 from swrouter_sdk.endpoint import Endpoint
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.selection import Selection
@@ -13,6 +14,7 @@ from swrouter_sdk.window import SimilarityWindow
 
 TYPICAL_ANSWER_TOKENS = 300
 _UNDESCRIBED_SCORE = 0.15
+_LARGEST_HANDICAP = 0.07
 
 
 class Scores(NamedTuple):
@@ -38,15 +40,27 @@ class DescriptionScorer:
         self._names = [endpoint.name for endpoint in endpoints]
         texts = {e.name: [text for text in (e.description, *e.examples) if text.strip()] for e in endpoints}
         self._described = [name for name in self._names if texts[name]] if len(endpoints) > 1 else []
-        self._vectors = np.array([unit(np.sum(window.embed.map(texts[name]), axis=0)) for name in self._described])
+        vectors = [np.array(window.embed.map(texts[name])) for name in self._described]
+        self._vectors = np.array([unit(rows.sum(axis=0)) for rows in vectors])
+        self._handicaps = _handicaps(vectors)
 
     def score(self, selection: Selection) -> Scores:
         if not self._described:
             return unscored(self._names, "no descriptions to compare")
         # A model with no description is the generalist: it gets what resembles no specialist.
         scores = dict.fromkeys(self._names, _UNDESCRIBED_SCORE)
-        scores.update(zip(self._described, (self._vectors @ self._window.vector(selection)).tolist(), strict=True))
+        matches = self._vectors @ self._window.vector(selection) - self._handicaps
+        scores.update(zip(self._described, matches.tolist(), strict=True))
         return Scores(scores, "description match")
+
+
+def _handicaps(vectors: Sequence[Vector]) -> Vector:
+    """Texts that are much alike describe a narrow speciality, which a question has to match more closely."""
+    alike = {i: ((v @ v.T).sum() - len(v)) / (len(v) ** 2 - len(v)) for i, v in enumerate(vectors) if len(v) > 1}
+    handicaps = np.zeros(len(vectors), np.float32)
+    for index, likeness in alike.items():
+        handicaps[index] = (likeness - fmean(alike.values())) / 2
+    return handicaps.clip(-_LARGEST_HANDICAP, _LARGEST_HANDICAP)
 
 
 def unscored(names: Sequence[str], why: str) -> Scores:
