@@ -2,8 +2,8 @@
 
     python benchmarks/proxy.py
 
-SWRouter routes every request among three models, and every question and answer is new. LiteLLM is told the model, and runs
-with no database, callback or log. Both check one key. The first run installs it into .tools/litellm.
+SWRouter routes every request among three models, and every question and answer is new. LiteLLM is told the
+model, and runs with no database, callback or log. Both check one key. The first run installs LiteLLM into .tools/.
 """
 
 import argparse

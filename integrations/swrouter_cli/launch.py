@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from swrouter_cli.loopback import is_loopback
 from swrouter_sdk.endpoint import Endpoint, Launch
 from swrouter_sdk.errors import ConfigError
+from swrouter_sdk.loopback import is_loopback
 
 _SHARED_MEMORY = 0.9
 """What is shared out of each GPU. The rest is for the CUDA contexts, which vLLM does not count."""

@@ -45,7 +45,7 @@ class Exchange(Request):
 
     async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:
         """Cancel `work` if the client leaves, also before the first token, so that no model answers nobody."""
-        working, leaving = asyncio.create_task(work), asyncio.ensure_future(self.receive())
+        working, leaving = asyncio.create_task(work), asyncio.create_task(self._until_disconnect())
         try:
             await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -55,6 +55,10 @@ class Exchange(Request):
         if working.cancelled():
             raise ClientDisconnect
         working.result()
+
+    async def _until_disconnect(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
 
 
 class Handler:

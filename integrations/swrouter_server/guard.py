@@ -6,7 +6,7 @@ from collections.abc import Collection
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from swrouter_cli.loopback import is_loopback
+from swrouter_sdk.loopback import is_loopback
 from swrouter_server.errors import ApiError
 from swrouter_server.metrics import Metrics
 from swrouter_server.responses import error_response
@@ -23,13 +23,18 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         guarded = scope["type"] == "http" and scope["path"].removeprefix(scope["root_path"]) not in self._open_paths
-        if guarded and (refusal := self._refusal(Headers(scope=scope))):
+        if guarded and (refusal := self._refusal(scope)):
             self._metrics.count_error(refusal.code)
             await error_response(refusal)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
-    def _refusal(self, headers: Headers) -> ApiError | None:
+    def _refusal(self, scope: Scope) -> ApiError | None:
+        headers = Headers(scope=scope)
+        # `swrouter serve` would not have started, but another ASGI server may bind anything. A Unix socket has no port.
+        address, port = scope.get("server") or ("", None)
+        if not self._keys and port is not None and not is_loopback(address):
+            return ApiError(403, "host_not_allowed", "With no API key, the server answers only on loopback.")
         # With no key, this stops a web page that points its own name at loopback. With one, the key does, and
         # a load balancer may call the server by any name.
         if self._settings.allowed_hosts or not self._keys:

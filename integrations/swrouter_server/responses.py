@@ -19,11 +19,12 @@ DECISION_HEADERS = tuple(f"x-swrouter-{name}" for name in ("model", "reason", "k
 # Proxies refuse large headers: nginx allows 4 kB for all of them.
 _LONGEST_HEADER = 600
 _PLAIN = string.punctuation.translate(str.maketrans("", "", "%,="))
+# Escaped to ASCII, since text from a model can hold half of a surrogate pair.
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def json_response(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    # Escaped to ASCII, since text from a model can hold half of a surrogate pair.
-    return Response(json.dumps(data, separators=(",", ":")), status, headers, "application/json")
+    return Response(_to_json(data), status, headers, "application/json")
 
 
 def error_response(error: ApiError) -> Response:
@@ -31,7 +32,7 @@ def error_response(error: ApiError) -> Response:
 
 
 def event(data: Any) -> bytes:
-    return f"data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
+    return f"data: {_to_json(data)}\n\n".encode()
 
 
 def decision_headers(model: str, decision: Decision, attempts: Sequence[Attempt] = ()) -> dict[str, str]:

@@ -5,9 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
-import httpx2
 import openai
 import psutil
 import pytest
@@ -56,19 +57,33 @@ def test_it_refuses_to_start_unsafely_or_broken(tmp_path, options, env, says):
     assert (result.returncode, says in result.stderr, "Traceback" in result.stderr) == (1, True, False)
 
 
-def test_it_binds_loopback_and_finishes_streams_on_sigterm(serve_command, scripted, eventually):
-    upstream = scripted(Events([event(content="One"), 1.5, event(content=" two"), event("stop")]))
-    served, process = serve_command([entry(upstream)])
-    listening = [c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
-    assert listening == ["127.0.0.1"]
+@pytest.mark.parametrize("workers", [1, 2])
+def test_it_binds_loopback_and_finishes_streams_on_sigterm(serve_command, scripted, eventually, workers):
+    release = threading.Event()
+
+    class Held(Events):
+        def __iter__(self):
+            yield event(content="One")
+            release.wait(60)
+            yield from (event(content=" two"), event("stop"))
+
+    served, process = serve_command([entry(scripted(Held()))], "--workers", workers)
+
+    def listening():
+        return [c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == port]
+
+    port = urlsplit(served.url).port
+    assert set(listening()) == {"127.0.0.1"}
     chunks = served.create(stream=True)
     assert next(chunks).choices[0].delta.content == "One"
     process.send_signal(signal.SIGTERM)
+    try:
+        eventually(lambda: not listening())
+    finally:
+        release.set()
     rest = [(chunk.choices[0].delta.content, chunk.choices[0].finish_reason) for chunk in chunks]
     assert rest == [(" two", None), (None, "stop")]
     process.wait(30)
-    with pytest.raises(httpx2.ConnectError):
-        httpx2.get(f"{served.url}/models")
 
 
 def test_workers_share_their_key_metrics_and_log(serve_command, scripted, tmp_path, eventually):

@@ -4,12 +4,14 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import httpx2
 import openai
 import pytest
 
+from swrouter_sdk import SWRouter
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.testing import fake_endpoint
-from swrouter_server import ServerSettings
+from swrouter_server import ServerSettings, create_app
 from tests.support.chats import user
 from tests.support.scripted import CUT, Events, error, event
 
@@ -36,6 +38,13 @@ def test_without_a_key_only_loopback_names_are_served(serve):
     for host in ("rebound.example", "localhost.example", "127.0.0.1.example:80", "[", ""):
         assert served.post(headers={"host": host}).json()["error"]["code"] == "host_not_allowed"
     assert served.http.get("/health", headers={"host": "pod.example"}).status_code == 200
+
+
+async def test_without_a_key_the_app_refuses_what_another_server_took_off_loopback():
+    app = create_app(SWRouter([fake_endpoint()]))
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), headers={"host": "localhost"}) as in_process:
+        assert (await in_process.get("http://127.0.0.1:8080/v1/models")).status_code == 200
+        assert (await in_process.get("http://public.example:8080/v1/models")).status_code == 403
 
 
 def test_with_a_key_any_name_is_served_unless_some_are_listed(serve):
