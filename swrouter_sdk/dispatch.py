@@ -160,7 +160,7 @@ class Dispatch:
 def _verify(member: Member, draft: Draft, options: Mapping[str, Any], features: list[Feature]) -> Steps:
     for feature in features:
         if feature == "schemas":
-            verify.check_format(draft, options["response_format"])
+            yield Block(partial(verify.check_format, draft, options["response_format"]))
             member.can[feature] = True
         elif member.can[feature] is None and member.connect().may_drop_input:
             try:

@@ -45,6 +45,12 @@ def clean_options(options: Mapping[str, Any]) -> dict[str, Any]:
             raise InvalidRequestError(f"{key} must be {_SHAPES[key][1]}.")
     if cleaned.get("max_tokens", 1) < 1:
         raise InvalidRequestError("max_tokens must be 1 or more.")
+    described = cleaned.get("response_format", {}).get("json_schema") or {}
+    if not isinstance(described, dict) or not isinstance(described.get("schema", {}), dict | bool):
+        raise InvalidRequestError('response_format.json_schema must be a dict such as {"name": "x", "schema": {...}}.')
+    choice = cleaned.get("tool_choice")
+    if isinstance(choice, dict) and not isinstance(choice.get("function", {}), dict):
+        raise InvalidRequestError('tool_choice.function must be a dict such as {"name": "get_weather"}.')
     if cleaned.pop("n", 1) != 1:
         raise InvalidRequestError("n must be 1. Make one call for each answer.")
     if cleaned.get("tools") == []:

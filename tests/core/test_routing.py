@@ -138,6 +138,8 @@ def test_a_follow_up_stays_unless_another_model_is_clearly_better():
         ({"allow": "code"}, "must be a list"),
         ({"allow": []}, "must be a list"),
         ({"model": "code"}, r"allow=\[name\]"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": None}}}, "json_schema must be"),
+        ({"tool_choice": {"function": "weather"}}, "function must be"),
         ({"n": 2}, "n must be 1"),
         ({"max_tokens": "10"}, "max_tokens must be"),
         ({"tools": {"name": "weather"}}, "tools must be a list"),
