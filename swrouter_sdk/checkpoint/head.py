@@ -7,6 +7,9 @@ import numpy as np
 
 from swrouter_sdk.encoders import Vector, unit
 
+BY_MODEL = ("models", "scale", "bias", "log_cost", "log_length")
+"""The arrays of a `Head` that have a row for each model."""
+
 _SIZE_FEATURES = 2
 
 

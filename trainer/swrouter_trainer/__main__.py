@@ -1,0 +1,3 @@
+from swrouter_trainer.cli import main
+
+main()
