@@ -2,7 +2,7 @@
 
     python benchmarks/load.py
 
-It exits with 1 if a turn is lost before its first token, text crosses conversations, or memory grows.
+It exits with 1 if a turn is lost before its first token, text crosses conversations, memory grows, or time runs out.
 """
 
 import argparse
@@ -22,8 +22,6 @@ from traffic import AUTHORIZATION, SUBJECTS, cpu_seconds, question, resident_mb,
 from upstream import instant_upstream
 
 FAULTS = ("error", "stall", "cut", "kill")
-FAULT_SECONDS = 3
-TIMEOUT_SECONDS = 2.5
 TURNS_A_CHAT = 10
 FLAT = 1.05
 
@@ -31,9 +29,10 @@ FLAT = 1.05
 class Load:
     def __init__(self, server, upstreams, session, options):
         self.server, self.upstreams, self.session, self.options = server, upstreams, session, options
-        self.counts, self.faults, self.failed_calls = Counter(), Counter(), Counter()
+        self.counts, self.faults, self.failed_calls, self.losses = Counter(), Counter(), Counter(), Counter()
         self.memory, self.latencies = [], []
         self.done = asyncio.Event()
+        self.deadline = time.perf_counter() + options.time_limit
 
     async def user(self, number):
         """Chat after chat until the turns run out. Every question carries its chat's tag."""
@@ -41,7 +40,7 @@ class Load:
         for chat in itertools.count():
             tag, history, previous = f"chat {number}x{chat}", [], ""
             for turn in range(TURNS_A_CHAT):
-                if self.counts["sent"] == self.options.turns:
+                if self.counts["sent"] == self.options.turns or time.perf_counter() > self.deadline:
                     return
                 self.counts["sent"] += 1
                 if self.counts["sent"] % max(1, self.options.turns // 20) == 0:
@@ -65,7 +64,7 @@ class Load:
             answer = await response.text()
         self.latencies.append(time.perf_counter() - began)
         if response.status != 200:
-            print(f"Lost: {answer}", file=sys.stderr)
+            self.losses[json.loads(answer)["error"]["message"]] += 1
             return "", None, False
         model = response.headers["x-swrouter-model"]
         self.failed_calls.update(re.findall(r"=(\w+)", response.headers["x-swrouter-failed"]))
@@ -80,16 +79,15 @@ class Load:
 
     async def break_things(self):
         rng = random.Random(self.options.seed)
-        while not self.done.is_set():
-            for fault in rng.sample(FAULTS, len(FAULTS)):
-                upstream = rng.choice(self.upstreams)
-                self.faults[fault] += 1
-                await (asyncio.to_thread(upstream.kill) if fault == "kill" else self.set_fault(upstream, fault))
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self.done.wait(), FAULT_SECONDS)
-                await (asyncio.to_thread(upstream.start) if fault == "kill" else self.set_fault(upstream, None))
-                if self.done.is_set():
-                    return
+        for fault in itertools.cycle(rng.sample(FAULTS, len(FAULTS))):
+            if self.done.is_set():
+                return
+            upstream = rng.choice(self.upstreams)
+            self.faults[fault] += 1
+            await (asyncio.to_thread(upstream.kill) if fault == "kill" else self.set_fault(upstream, fault))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.done.wait(), self.options.timeout)
+            await (asyncio.to_thread(upstream.start) if fault == "kill" else self.set_fault(upstream, None))
 
     async def set_fault(self, upstream, fault):
         async with self.session.post(f"{upstream.root}/fault", json={"fault": fault}, headers={"connection": "close"}):
@@ -102,8 +100,7 @@ async def run(server, upstreams, options):
         began, cpu = time.perf_counter(), cpu_seconds(server)
         breaking = asyncio.create_task(load.break_things())
         try:
-            async with asyncio.timeout(options.time_limit):
-                await asyncio.gather(*map(load.user, range(options.conversations)))
+            await asyncio.gather(*map(load.user, range(options.conversations)))
             seconds = time.perf_counter() - began
         finally:
             load.done.set()
@@ -132,7 +129,10 @@ def report(load, seconds, cpu):
         "Latency, median and 99th percentile": f"{percentiles[49]:.2f} s, {percentiles[98]:.2f} s",
     }
     print("| Measure | Result |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows.items()), sep="\n")
-    return not (counts["lost"] or counts["crossed"] or counts["untyped"]) and end <= FLAT * warm
+    for message, count in load.losses.most_common(5):
+        print(f"Lost {count}: {message}")
+    faultless = not (counts["lost"] or counts["crossed"] or counts["untyped"])
+    return counts["sent"] == load.options.turns and faultless and end <= FLAT * warm
 
 
 def main():
@@ -140,13 +140,14 @@ def main():
     parser.add_argument("--conversations", type=int, default=200)
     parser.add_argument("--turns", type=int, default=20_000)
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--timeout", type=float, default=5, help="the endpoints' timeout, and the length of a fault")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--time-limit", type=float, default=900, help="seconds after which the run is given up")
+    parser.add_argument("--time-limit", type=float, default=600, help="seconds after which no more turns are sent")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         upstreams = [stack.enter_context(instant_upstream()) for _ in SUBJECTS]
         urls = [upstream.url for upstream in upstreams]
-        server = stack.enter_context(swrouter(urls, "--workers", options.workers, timeout=TIMEOUT_SECONDS))
+        server = stack.enter_context(swrouter(urls, "--workers", options.workers, timeout=options.timeout))
         passed = asyncio.run(run(server, upstreams, options))
     sys.exit(0 if passed else 1)
 

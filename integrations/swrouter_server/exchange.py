@@ -1,8 +1,9 @@
 """One HTTP request and its response, at the level of ASGI."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from fastapi import Request
@@ -43,22 +44,27 @@ class Exchange(Request):
         else:
             await error_response(error)(self.scope, self.receive, self.send)
 
-    async def while_connected(self, work: Coroutine[Any, Any, None]) -> None:
-        """Cancel `work` if the client leaves, also before the first token, so that no model answers nobody."""
-        working, leaving = asyncio.create_task(work), asyncio.create_task(self._until_disconnect())
-        try:
-            await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            leaving.cancel()
-            if working.cancel():
-                await asyncio.wait((working,))
-        if working.cancelled():
-            raise ClientDisconnect
-        working.result()
+    @contextlib.asynccontextmanager
+    async def while_connected(self) -> AsyncIterator[None]:
+        """Cancel the block if the client leaves, also before the first token, so that no model answers nobody."""
 
-    async def _until_disconnect(self) -> None:
-        while (await self.receive())["type"] != "http.disconnect":
-            pass
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            scope.reschedule(0)
+
+        # The block runs in the request's own task, so its place is free before the client can send another.
+        try:
+            async with asyncio.timeout(None) as scope:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            if scope.expired():
+                raise ClientDisconnect from None
+            raise
 
 
 class Handler:

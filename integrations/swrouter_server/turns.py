@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from starlette.requests import ClientDisconnect
@@ -44,13 +43,15 @@ class Turns:
     async def route(self, exchange: Exchange) -> None:
         await self._admit(exchange, self._route)
 
-    async def _admit(self, exchange: Exchange, answer: Callable[[Exchange, Call], Coroutine[Any, Any, None]]) -> None:
+    async def _admit(self, exchange: Exchange, answer: Callable[[Exchange, Call], Awaitable[None]]) -> None:
         self._in_progress += 1
         try:
             if self._in_progress > self._settings.max_requests:
                 # Queueing would hide the overload from the load balancer, which may have an idle replica.
                 raise ApiError(503, "overloaded", "The server is at its limit. Try again.", {"Retry-After": "1"})
-            await exchange.while_connected(answer(exchange, await self._read(exchange)))
+            call = await self._read(exchange)
+            async with exchange.while_connected():
+                await answer(exchange, call)
         except ClientDisconnect:
             self._metrics.count_error("client_disconnected")
         except Exception as error:

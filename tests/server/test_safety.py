@@ -1,5 +1,6 @@
 """Who may call, how much, and what never leaks."""
 
+import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -108,6 +109,30 @@ def test_a_full_server_refuses_at_once_and_recovers(serve, scripted, eventually)
         release.set()
         assert [future.result()[0] for future in busy] == ["Done", "Done"]
     assert served.ask()[0] == "Done"
+
+
+async def test_a_place_is_free_as_soon_as_its_answer_is_sent(stream):
+    app = create_app(SWRouter([fake_endpoint()]), ServerSettings(max_requests=1))
+    statuses, followers = [], []
+
+    async def follow(scope, receive, send):
+        async def send_and_ask_again(message):
+            await send(message)
+            if message["type"] == "http.response.start":
+                statuses.append(message["status"])
+            elif not message.get("more_body") and not followers:
+                followers.append(asyncio.create_task(ask()))
+
+        await app(scope, receive, send_and_ask_again)
+
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(follow), base_url="http://localhost") as in_process:
+
+        async def ask():
+            await in_process.post("/v1/chat/completions", json={"messages": [user("Hi")], "stream": stream})
+
+        await ask()
+        await followers[0]
+    assert statuses == [200, 200]
 
 
 def test_keys_go_only_where_they_belong(serve, scripted, monkeypatch):
