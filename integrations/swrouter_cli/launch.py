@@ -48,6 +48,8 @@ class Plan:
         environment = {name: value for name, value in os.environ.items() if name not in foreign}
         # The command may be installed beside this Python, in a virtual environment that is not activated.
         environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        if "CUDA_VISIBLE_DEVICES" not in environment:
+            environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # Then indexes are nvidia-smi's.
         if self.key_variable and (key := self.endpoint.resolve_key()):
             # Not --api-key: every user of the machine can read a command line.
             environment["VLLM_API_KEY"] = key.get_secret_value()
@@ -149,6 +151,10 @@ def _vllm_flags(endpoint: Endpoint, launch: Launch, gpus: int, memory: float) ->
     for word in launch.args:
         if field := _MANAGED_FLAGS.get(word.partition("=")[0].replace("_", "-")):
             raise ConfigError(f"{endpoint.name!r}: remove {word} from launch.args, and set {field} instead.")
+    if "CUDA_VISIBLE_DEVICES" in launch.env:
+        raise ConfigError(
+            f"{endpoint.name!r}: remove CUDA_VISIBLE_DEVICES from launch.env, and set launch.gpus instead."
+        )
     flags = ["--gpu-memory-utilization", f"{memory:g}"]
     if gpus > 1:
         flags += ["--tensor-parallel-size", str(gpus)]

@@ -85,6 +85,7 @@ def test_no_gpu_is_ever_promised_more_than_it_has(launches):
         ([entry(1), entry(1, name="b", model="other")], "both use port 1"),
         ([entry(1, launch={"args": ["--port=9"]})], "set base_url"),
         ([entry(1, launch={"args": ["--gpu_memory_utilization", 0.5]})], "set launch.memory"),
+        ([entry(1, launch={"env": {"CUDA_VISIBLE_DEVICES": 1}})], "set launch.gpus"),
         ([entry(1, launch={"command": ["x"], "tool_parser": "hermes"})], "parsers would be ignored"),
         ([entry(1, base_url="http://gpu-7.example/v1", launch={})], "must be like"),
         ([entry(1, provider="openai", launch={})], "give launch.command"),

@@ -9,6 +9,7 @@ from swrouter_sdk import SimilarityWindow
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.testing import fake_endpoint
 from swrouter_sdk.tokens import count_messages
+from swrouter_trainer.logs import Skipped, read_chats
 from tests.support.chats import assistant, chat, system, tool, trivia, user
 from tests.support.scripted import ScriptedServer, error, tool_call
 
@@ -72,6 +73,17 @@ def test_the_log_has_each_turn_with_its_whole_history(serve, tmp_path, stream):
     assert (named["id"], named["conversation_id"]) == (answer.json()["id"], "thread-7")
     assert named["messages"][0] == user("cut \ud83d\n\u2028")
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
+
+
+def test_the_trainer_reads_the_log(serve, tmp_path):
+    served = serve(fake_endpoint(reply="Hello"), conversation_log=tmp_path / "turns.jsonl")
+    served.ask("Hi")
+    served.ask(chat("Hi", "Hello", "Again"), stream=True)
+    skipped = Skipped()
+    turns = {turn.id: turn for row in read_chats([tmp_path / "turns.jsonl"], skipped) for turn in row.turns(skipped)}
+    assert [turn.messages for turn in turns.values()] == [chat("Hi"), chat("Hi", "Hello", "Again")]
+    assert len({turn.conversation_id for turn in turns.values()}) == 1
+    assert not skipped.counts
 
 
 def test_a_tool_loop_is_one_line(serve, tmp_path):
