@@ -21,8 +21,10 @@ def describe(reply: Reply) -> dict[str, Any]:
 def routing_options(options: Mapping[str, Any], replies: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """A framework's call options as the router's. `replies` is each earlier reply's metadata, newest first."""
     routed = {key: value for key, value in options.items() if value is not None and key != "stream"}
-    if "model" in routed:
-        routed["allow"] = [routed.pop("model")]
+    if (model := routed.pop("model", None)) is not None:
+        if model not in routed.get("allow", [model]):
+            raise InvalidRequestError(f"model is {model!r}, which is not in allow. Add it there, or name another.")
+        routed["allow"] = [model]
     routed.setdefault("previous_model", next(iter(replies), {}).get(METADATA_KEY, {}).get("model"))
     return routed
 
@@ -44,7 +46,10 @@ def tool_options(tools: list[dict[str, Any]], choice: Any) -> dict[str, Any]:
 def resolve_window(window: SimilarityWindow | None, options: Mapping[str, Any]) -> SimilarityWindow:
     """The window that a memory was given, or one made from `SimilarityWindow`'s options."""
     if window is None:
-        return SimilarityWindow(**options) if options else shared_window(WindowSettings())
+        if not options:
+            return shared_window(WindowSettings())
+        window = SimilarityWindow(**options)
+        return shared_window(window.settings) if window.portable else window
     if options:
         raise ConfigError(f"Pass window or its options, not both. Move {', '.join(options)} to SimilarityWindow(...).")
     return window

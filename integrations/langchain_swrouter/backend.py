@@ -54,7 +54,7 @@ def as_endpoint(chat_model: Runnable[Any, Any], /, **settings: Any) -> Endpoint:
     model, profile = backend.model, dict(backend.model.profile or {})
     name = model._get_ls_params().get("ls_model_name") or type(model).__name__
     tools = type(model).bind_tools is not BaseChatModel.bind_tools and profile.get("tool_calling")
-    defaults = {
+    defaults: dict[str, Any] = {
         "name": name,
         "model": name,
         "context_window": profile.get("max_input_tokens"),

@@ -17,13 +17,13 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
-from swrouter_sdk.adapters import routing_options, tool_options
 
 from langchain_swrouter.cache_key import fingerprint
 from langchain_swrouter.errors import as_langchain_errors
 from langchain_swrouter.messages import to_openai
 from langchain_swrouter.replies import to_chunks, to_result
 from swrouter_sdk import SWRouter
+from swrouter_sdk.adapters import routing_options, tool_options
 from swrouter_sdk.endpoint import Feature
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.tokens import count_messages, count_overhead, estimate
@@ -53,7 +53,7 @@ class SWRouterChatModel(BaseChatModel):
     temperature: float | None = None
     max_tokens: PositiveInt | None = None
     stop: list[str] | str | None = Field(default=None, alias="stop_sequences")
-    streaming: bool = False
+    streaming: bool | None = None
     model_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Other options for every call, such as `top_p` or `seed`."""
 

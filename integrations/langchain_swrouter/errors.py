@@ -68,5 +68,5 @@ def as_langchain_errors() -> Iterator[None]:
         translated = twin(*error.args)
         vars(translated).update(vars(error))
         if isinstance(translated, StreamInterruptedError):
-            translated.raw_message = AIMessageChunk(translated.partial_text)
+            translated.raw_message = AIMessageChunk(content=translated.partial_text)
         raise translated.with_traceback(error.__traceback__) from None

@@ -6,11 +6,11 @@ from typing import Any
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
-from swrouter_sdk.adapters import resolve_window
 
 from langchain_swrouter.errors import as_langchain_errors
 from langchain_swrouter.messages import one_for_one
 from swrouter_sdk import Selection, SimilarityWindow
+from swrouter_sdk.adapters import resolve_window
 
 Messages = Iterable[MessageLikeRepresentation] | PromptValue
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
+    AIMessageChunk,
     BaseMessage,
     HumanMessage,
     SystemMessage,
@@ -17,8 +18,9 @@ from langchain_core.messages.tool import default_tool_parser
 
 from swrouter_sdk.conversation import text_of
 
-_PLAIN_ROLES = {HumanMessage: "user", AIMessage: "assistant", SystemMessage: "system"}
+_PLAIN_ROLES = {HumanMessage: "user", AIMessage: "assistant", AIMessageChunk: "assistant", SystemMessage: "system"}
 _TEXT_KEYS = ("text", "cache_control")
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def to_openai(messages: Iterable[BaseMessage]) -> list[dict[str, Any]]:
@@ -75,20 +77,21 @@ def _convert(message: BaseMessage) -> list[dict[str, Any]]:
 
 def _assistant(message: AIMessage) -> dict[str, Any]:
     """Its text and tool calls. Reasoning is neither embedded nor shown to the next model."""
-    calls = {call["id"]: (call["name"], json.dumps(call["args"], ensure_ascii=False)) for call in message.tool_calls}
+    calls = [(call["id"], call["name"], call["args"]) for call in message.tool_calls]
     # An agent answers a malformed call with an error, which needs its call. Servers refuse the broken arguments.
-    calls |= {call["id"]: (call["name"] or "", "{}") for call in message.invalid_tool_calls}
+    calls += [(call["id"], call["name"] or "", {}) for call in message.invalid_tool_calls]
+    known = {call[0] for call in calls}
     for block in () if isinstance(message.content, str) else message.content:
-        if isinstance(block, dict) and block.get("type") == "tool_use":
-            calls.setdefault(block["id"], (block["name"], json.dumps(block["input"], ensure_ascii=False)))
+        if isinstance(block, dict) and block.get("type") == "tool_use" and block["id"] not in known:
+            calls.append((block["id"], block["name"], block["input"]))
     converted: dict[str, Any] = {"role": "assistant", "content": str(message.text)}
     if message.name:
         converted["name"] = message.name
     if calls:
         converted["content"] = converted["content"] or None
         converted["tool_calls"] = [
-            {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-            for call_id, (name, arguments) in calls.items()
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": _as_json(arguments)}}
+            for call_id, name, arguments in calls
         ]
     return converted
 

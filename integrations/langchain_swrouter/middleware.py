@@ -7,11 +7,11 @@ from typing import Any, cast
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AnyMessage, BaseMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from swrouter_sdk.adapters import resolve_window
 
 from langchain_swrouter.memory import select
 from langchain_swrouter.messages import to_openai
 from swrouter_sdk import Selection, SimilarityWindow
+from swrouter_sdk.adapters import resolve_window
 
 
 class SimilarityWindowMiddleware(AgentMiddleware[Any, Any]):

@@ -6,9 +6,9 @@ from typing import Any
 from langchain_core.messages import AIMessage, AIMessageChunk, UsageMetadata
 from langchain_core.messages.tool import default_tool_parser, tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from swrouter_sdk.adapters import METADATA_KEY, describe
 
 from swrouter_sdk import Chunk, Reply
+from swrouter_sdk.adapters import METADATA_KEY, describe
 
 _V1_FIRST_CALL_INDEX = 1000
 
@@ -29,9 +29,11 @@ def to_result(reply: Reply) -> ChatResult:
 def to_chunks(chunk: Chunk, output_version: str | None) -> Iterator[ChatGenerationChunk]:
     """One chunk for each kind of content, since LangChain reads a mixed chunk's blocks wrongly."""
     if chunk.reasoning:
-        yield ChatGenerationChunk(message=AIMessageChunk("", additional_kwargs={"reasoning_content": chunk.reasoning}))
+        yield ChatGenerationChunk(
+            message=AIMessageChunk(content="", additional_kwargs={"reasoning_content": chunk.reasoning})
+        )
     if chunk.text:
-        yield ChatGenerationChunk(message=AIMessageChunk(chunk.text))
+        yield ChatGenerationChunk(message=AIMessageChunk(content=chunk.text))
     # In v1 output text blocks are numbered from 0 too, and blocks with the same index are merged.
     first = _V1_FIRST_CALL_INDEX if output_version == "v1" else 0
     for call in chunk.tool_calls:
@@ -39,11 +41,11 @@ def to_chunks(chunk: Chunk, output_version: str | None) -> Iterator[ChatGenerati
         fragment = tool_call_chunk(
             name=function.get("name"), args=function["arguments"], id=call.get("id"), index=first + call["index"]
         )
-        yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[fragment]))
+        yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=[fragment]))
     if reply := chunk.reply:
         # Merging chunks joins strings and adds numbers, so metadata goes on the last one alone.
         last = AIMessageChunk(
-            "", response_metadata=_metadata(reply), usage_metadata=_usage(reply), chunk_position="last"
+            content="", response_metadata=_metadata(reply), usage_metadata=_usage(reply), chunk_position="last"
         )
         yield ChatGenerationChunk(message=last, generation_info=_finish(reply))
 

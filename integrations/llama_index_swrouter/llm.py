@@ -14,11 +14,11 @@ from llama_index.core.llms.utils import parse_partial_json
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.tools import BaseTool
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
-from swrouter_sdk.adapters import METADATA_KEY, routing_options, tool_options
 
 from llama_index_swrouter.messages import ROLES, to_openai
 from llama_index_swrouter.replies import Accumulator, to_completion, to_response
 from swrouter_sdk import SWRouter, SWRouterError
+from swrouter_sdk.adapters import METADATA_KEY, routing_options, tool_options
 from swrouter_sdk.errors import ProviderError
 
 T = TypeVar("T")

@@ -10,11 +10,11 @@ from llama_index.core.memory import BaseMemory
 from llama_index.core.memory.types import DEFAULT_CHAT_STORE_KEY
 from llama_index.core.storage.chat_store import SimpleChatStore
 from pydantic import ConfigDict, Field, InstanceOf, PositiveInt, model_serializer
-from swrouter_sdk.adapters import resolve_window, shared_window
 
 from llama_index_swrouter.messages import to_openai
 from llama_index_swrouter.stores import ChatStore, acall, call
 from swrouter_sdk import SimilarityWindow
+from swrouter_sdk.adapters import resolve_window, shared_window
 from swrouter_sdk.conversation import Conversation, Message, text_of
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.tokens import estimate
@@ -127,8 +127,8 @@ class SimilarityWindowMemory(BaseMemory):
         """How `SimpleChatEngine` measures its system prompt."""
         return range(estimate(text))
 
-    @model_serializer
-    def custom_model_dump(self) -> dict[str, Any]:
+    @model_serializer(mode="wrap")
+    def custom_model_dump(self, handler: Any, info: Any) -> dict[str, Any]:
         """This chat alone. The store itself would bring other users' chats and its connection string."""
         return {
             "class_name": self.class_name(),

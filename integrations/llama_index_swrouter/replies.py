@@ -14,9 +14,9 @@ from llama_index.core.base.llms.types import (
     ThinkingBlock,
     ToolCallBlock,
 )
-from swrouter_sdk.adapters import METADATA_KEY, describe
 
 from swrouter_sdk import Chunk, Reply
+from swrouter_sdk.adapters import METADATA_KEY, describe
 
 
 def to_response(reply: Reply, *, delta: str | None = None) -> ChatResponse:

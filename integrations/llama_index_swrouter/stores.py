@@ -20,5 +20,5 @@ async def acall(store: ChatStore, action: Action, *arguments: Any) -> Any:
     if isinstance(store, BaseChatStore):
         return await getattr(store, "async_add_message" if action == "add_message" else f"a{action}")(*arguments)
     if action == "get_messages":
-        return await store.get_messages(*arguments, status=None)  # Also what LlamaIndex's `Memory` has archived.
+        return await store.get_messages(arguments[0], status=None)  # Also what LlamaIndex's `Memory` has archived.
     return await getattr(store, action)(*arguments)
