@@ -102,7 +102,7 @@ def _bundle(settings: WindowSettings, weights: Path) -> WindowSettings:
         update["encoder"] = None
     if settings.weights and (selector := Path(settings.weights)).is_dir():
         (weights / _SELECTOR).mkdir()
-        for file in [*selector.glob("*.safetensors"), *selector.glob("*.json")]:
+        for file in selector.glob("selector.*"):
             shutil.copyfile(file, weights / _SELECTOR / file.name)
         update["weights"] = _SELECTOR
     if settings.tokenizer and (tokenizer := Path(settings.tokenizer)).exists():

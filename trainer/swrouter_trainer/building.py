@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -120,7 +121,7 @@ async def abuild(
 
 
 def as_pool(pool: PoolSource) -> Pool:
-    if isinstance(pool, str) or not isinstance(pool, Sequence):
+    if pool is None or isinstance(pool, str | os.PathLike):
         return load_pool(pool)
     if not pool:
         raise ConfigError("Pass a pool with at least one Endpoint.")
@@ -137,10 +138,10 @@ def served_window(pool: Pool) -> WindowSettings:
 
 def _variant(name: str, served: WindowSettings) -> WindowSettings:
     policy, _, threshold = name.partition(":")
-    own = {"weights": served.weights, "top_k": served.top_k} if policy == served.policy else {}
+    own: dict[str, Any] = {"weights": served.weights, "top_k": served.top_k} if policy == served.policy else {}
     shared = served.model_dump(include={"encoder", "max_tokens", "tokenizer", "pin"})
     try:
-        return WindowSettings(**shared, **own, policy=policy, threshold=threshold or None)
+        return WindowSettings(**shared | own | {"policy": policy, "threshold": threshold or None})
     except ConfigError as error:
         raise ConfigError(f"variant {name!r}: {error} Write a policy, or one and a threshold: adjacent:0.3") from None
 
@@ -149,17 +150,18 @@ async def _start_worker(plan: Plan, ray: str | None, stack: contextlib.AsyncExit
     # A dry run needs no keys.
     endpoints = [] if plan.dry_run else plan.endpoints
     arguments = endpoints, plan.windows, None if isinstance(plan.judge, Endpoint) else plan.judge
-    worker: Any
     if ray is None:
         worker = Worker(*arguments)
-    else:
-        require_extra("ray", "ray")
-        from swrouter_trainer.cluster import Cluster, connected
+        stack.push_async_callback(worker.close)
+        return worker
+    require_extra("ray", "ray")
+    from swrouter_trainer.cluster import Cluster, connected
 
-        stack.enter_context(connected(ray))
-        worker = Cluster(*arguments)
-    stack.push_async_callback(worker.close)
-    return worker
+    stack.enter_context(connected(ray))
+    cluster = Cluster(*arguments)
+    stack.push_async_callback(cluster.close)
+    await cluster.start()
+    return cluster
 
 
 def _first(error: BaseException) -> BaseException:

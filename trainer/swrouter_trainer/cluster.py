@@ -34,21 +34,31 @@ class Cluster:
         self._load = [0] * self.nodes
         self.select, self.call, self.judge = (partial(self._send, name) for name in ("select", "call", "judge"))
 
+    async def start(self) -> None:
+        """Wait for every node, so that one that cannot run shows before any call is paid for."""
+        for actor in self._actors:
+            await _result(actor.__ray_ready__.remote())
+
     async def _send(self, method: str, *arguments: Any) -> Any:
         index = self._load.index(min(self._load))
         self._load[index] += 1
         try:
-            return await getattr(self._actors[index], method).remote(*arguments)
-        except ray.exceptions.RayActorError as error:
-            raise ConfigError(
-                f"A Ray worker cannot run. Each node needs swrouter, the keys' variables and any local files: {error}"
-            ) from error
+            return await _result(getattr(self._actors[index], method).remote(*arguments))
         finally:
             self._load[index] -= 1
 
     async def close(self) -> None:
         for actor in self._actors:
             await asyncio.to_thread(ray.kill, actor)
+
+
+async def _result(call: Any) -> Any:
+    try:
+        return await call
+    except ray.exceptions.RayActorError as error:
+        raise ConfigError(
+            f"A Ray worker cannot run. Each node needs swrouter, the keys' variables and any local files: {error}"
+        ) from error
 
 
 @contextlib.contextmanager

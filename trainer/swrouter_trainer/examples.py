@@ -57,9 +57,9 @@ class Examples:
             np.array(selections, object),
             np.array(vectors),
             np.array([selection.tokens for selection in selections]),
-            *map(table, ("scores", "soft_scores", "costs", "output_tokens", "seconds")),
-            np.array([row.group for row in rows], object),
-            np.array([row.task or "(no task)" for row in rows], object),
+            groups=np.array([row.group for row in rows], object),
+            tasks=np.array([row.task or "(no task)" for row in rows], object),
+            **{field: table(field) for field in ("scores", "soft_scores", "costs", "output_tokens", "seconds")},
         )
 
     def __len__(self) -> int:
@@ -72,8 +72,8 @@ class Examples:
     def weights(self) -> Array:
         """For training, with mean 1: halfway to equal tasks, so rare ones neither drown nor take over."""
         _, task, sizes = np.unique(self.tasks, return_inverse=True, return_counts=True)
-        weights: Array = np.maximum(sizes[task], _SMALL_TASK) ** -0.5
-        return weights / weights.mean()  # type: ignore[no-any-return]
+        weights = np.maximum(sizes[task], _SMALL_TASK) ** -0.5
+        return np.asarray(weights / weights.mean())
 
     def folds(self, count: int, seed: int) -> list[Array]:
         """Masks that split the rows by conversation."""

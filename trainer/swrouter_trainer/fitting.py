@@ -116,6 +116,11 @@ def _save(
         window=window.settings,
         encoder_fingerprint=window.encoder.fingerprint,
         prompt_tokens=trained.recipe.prompt_tokens or 512,
-        training={"rows": len(examples), "settings": settings, "validation": validation},
+        training={
+            "rows": len(examples),
+            "processes": trained.processes,
+            "settings": settings,
+            "validation": validation,
+        },
     )
     return write_card(save_checkpoint(folder, manifest, trained.head, encoder=encoder))

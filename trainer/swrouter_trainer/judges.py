@@ -59,7 +59,7 @@ _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _VERDICTS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf'(?<!\\)"score"\s*:\s*"?{_NUMBER}"?\s*(?:[,}}]|$)',
+        rf'(?<!\\)"score"\s*:\s*"?{_NUMBER}"?\s*[,}}]',
         rf"\[\[\s*{_NUMBER}\s*\]\]",
         rf"(?<![\d./-]){_NUMBER}\s*(?:/|out of)\s*10(?![\d/])",
         rf"\b(?:rating|score)[*\s]*[:=][*\s]*{_NUMBER}(?!\.?\d|\s*(?:[/%-]|out of))",

@@ -53,7 +53,7 @@ def train_paper(examples: Examples, recipe: Recipe, accelerator: Accelerator, fo
         raise ConfigError(f"batch_size must be a multiple of the {accelerator.num_processes} processes.")
     validated = examples.folds(_FOLDS, recipe.seed)[0]
     router = PaperRouter(recipe, len(examples.names))
-    _optimize(router, examples[~validated], recipe, accelerator, folder)
+    optimize(router, examples[~validated], recipe, accelerator, folder)
     if not accelerator.is_main_process:
         return None
     router.encoder.eval().save(folder / "encoder")
@@ -73,12 +73,13 @@ def train_paper(examples: Examples, recipe: Recipe, accelerator: Accelerator, fo
     no_layers = np.zeros((size, 0)), np.zeros(0), np.zeros((0, size)), np.zeros(size)
     head = Head._make([*no_layers, models, scale * ones, bias * ones, *fit_sizes(examples)])
     recipe = recipe.model_copy(update={"prompt_tokens": router.encoder.max_tokens})
-    return Trained(head, recipe, validated, expit(scale * cosines + bias), np.exp(size_table(unseen) @ head.log_cost.T))
+    quality, costs = expit(scale * cosines + bias), np.exp(size_table(unseen) @ head.log_cost.T)
+    return Trained(head, recipe, validated, quality, costs, accelerator.num_processes)
 
 
-def _optimize(router: PaperRouter, examples: Examples, recipe: Recipe, accelerator: Accelerator, folder: Path) -> None:
+def optimize(router: PaperRouter, examples: Examples, recipe: Recipe, accelerator: Accelerator, folder: Path) -> None:
     texts = list(map(prompt_text, examples.selections))
-    targets = np.where(np.isfinite(examples.soft_scores).any(axis=1)[:, None], examples.soft_scores, examples.scores)
+    targets = np.where(np.isfinite(examples.soft_scores).any(1, keepdims=True), examples.soft_scores, examples.scores)
     scores = torch.tensor(targets).float().to(accelerator.device)
     groups = torch.tensor(cluster(examples.vectors, recipe), device=accelerator.device)
     router.to(accelerator.device).train()

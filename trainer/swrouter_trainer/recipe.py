@@ -1,7 +1,7 @@
 """A fit's settings, and what both recipes share."""
 
 import warnings
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -12,7 +12,7 @@ from swrouter_sdk.checkpoint import Head
 from swrouter_sdk.validation import Settings
 from swrouter_trainer.examples import Array
 
-_PUBLISHED = {
+_PUBLISHED: dict[str, Any] = {
     "encoder": "microsoft/mdeberta-v3-base",
     "prompt_tokens": 512,
     "steps": 1000,
@@ -41,7 +41,7 @@ class Recipe(Settings):
     prompt_tokens: PositiveInt | None = None
 
     @classmethod
-    def with_defaults(cls, **settings: object) -> Self:
+    def with_defaults(cls, **settings: Any) -> Self:
         """Settings left out, or None, take the chosen recipe's and loss's defaults."""
         given = {key: value for key, value in settings.items() if value is not None}
         defaults = dict(_PUBLISHED) if given.get("recipe") == "paper" else {}
@@ -71,6 +71,7 @@ class Trained(NamedTuple):
     quality: Array
     """Those predictions."""
     costs: Array
+    processes: int = 1
 
 
 def cluster(vectors: Array, recipe: Recipe) -> Array:
