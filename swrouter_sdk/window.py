@@ -97,7 +97,8 @@ class SimilarityWindow:
         self._encoder = encoder
         self._pin_test = pin if callable(pin) else None
         self._count = load_counter(self.settings.tokenizer)
-        self.embed: ContentCache[Vector] = ContentCache(lambda text: self.encoder.encode(text))
+        self._encoding: set[int] = set()
+        self.embed: ContentCache[Vector] = ContentCache(self._encode)
         self._policy = self._build_policy()
         self._background = ThreadPoolExecutor(1, thread_name_prefix="swrouter-prepare")
         self._backlog = threading.Semaphore(_PREPARE_BACKLOG)
@@ -158,8 +159,16 @@ class SimilarityWindow:
         if self.settings.policy == "learned" and self._backlog.acquire(blocking=False):
             turn = conversation.messages[conversation.starts[-1] :]
             following = [*turn, reply, {"role": "user", "content": conversation.questions[-1]}]
-            work = self._background.submit(lambda: self._policy.choose(parse(following)))
+            # The next question may never come here, so this guess gives way to a caller who is waiting now.
+            work = self._background.submit(lambda: self._encoding or self._policy.choose(parse(following)))
             work.add_done_callback(lambda _: self._backlog.release())
+
+    def _encode(self, text: str) -> Vector:
+        self._encoding.add(threading.get_ident())
+        try:
+            return self.encoder.encode(text)
+        finally:
+            self._encoding.discard(threading.get_ident())
 
     def _build_policy(self) -> Policy:
         settings = self.settings

@@ -25,7 +25,7 @@ MAY_IMPORT = {
     "llama_index_swrouter": {"llama_index"},
     "swrouter_server": {"fastapi", "starlette", "uvicorn"},
     "swrouter_cli": {"typer", "swrouter_server"},
-    "swrouter_trainer": {"typer", "ray"},
+    "swrouter_trainer": {"typer", "ray", "swrouter_cli"},
 }
 
 

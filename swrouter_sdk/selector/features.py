@@ -9,7 +9,7 @@ from swrouter_sdk.selector.reader import Trait, View
 from swrouter_sdk.selector.weights import Floats, Network
 
 TRAITS = len(Trait)
-SIMILARITY, REACH = 0, 1
+SIMILARITY, REACH, STANDING, OWN_TRAITS = 0, 1, 15, 16
 """The columns of `turn_features` that explain a choice."""
 
 
@@ -40,9 +40,8 @@ def turn_features(view: View, link: Network) -> Floats:
     best = similarity.argmax()
     whole = users + replies
     links = np.exp(-breaks)
-    most_overlap = view.overlap.max()
 
-    columns = np.empty((21 + 2 * TRAITS, count), np.float32)
+    columns = np.empty((22 + 2 * TRAITS, count), np.float32)
     columns[SIMILARITY] = similarity
     columns[REACH] = together[-1] * links[-1]
     columns[2] = to_user
@@ -59,10 +58,11 @@ def turn_features(view: View, link: Network) -> Floats:
     columns[13, 0], columns[13, 1:] = 0, links[:-1]
     # Thanks and greetings put no distance between a follow-up and its subject.
     columns[14] = 1 / np.maximum((1 - traits[-2::-1, Trait.ASIDE]).cumsum()[::-1], 0.5)
-    columns[15] = view.standing
-    columns[16 : 16 + TRAITS] = traits[:-1].T
-    whole_view = [links[-1], similarity[best], similarity[-1], most_overlap, math.log(min(count, 32))]
-    columns[16 + TRAITS :].T[:] = whole_view + traits[-1].tolist()
+    columns[STANDING] = view.standing
+    columns[OWN_TRAITS : OWN_TRAITS + TRAITS] = traits[:-1].T
+    whole_view = [links[-1], similarity[best], similarity[-1], similarity.sum() / count, view.overlap.max()]
+    whole_view.append(math.log(min(count, 32)))
+    columns[OWN_TRAITS + TRAITS :].T[:] = whole_view + traits[-1].tolist()
     return columns.T
 
 

@@ -15,6 +15,7 @@ SKETCH_BYTES = 1024
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\ud7ff"
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]{{2,}}")
 _CHARACTER_PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
+_IDEOGRAPH = re.compile("[\u4e00-\u9fff]")
 _STEM = 6
 _GRAM_TEXT = 240
 _GRAM_MASKS = np.array([[(1 << 8 * size) - 1] for size in (2, 3, 4, 6)], np.uint64)
@@ -30,11 +31,11 @@ def grams(text: str) -> NDArray[np.int64]:
 
 
 def terms(text: str, length: int) -> set[int]:
-    """Hashes of a text's word stems or, in scripts without spaces, of its character pairs."""
+    """Hashes of a text's word stems or, in scripts without spaces, of its ideographs and character pairs."""
     text = shorten(text, length).lower()
     found = {word[:_STEM] for word in _WORD.findall(text)}
     if not text.isascii():
-        found.update(_CHARACTER_PAIR.findall(text))
+        found.update(_CHARACTER_PAIR.findall(text), _IDEOGRAPH.findall(text))
     return set(map(zlib.crc32, map(str.encode, found)))
 
 
@@ -52,9 +53,9 @@ def sketch(hashes: set[int]) -> bytes:
 
 
 def overlap(sketches: NDArray[np.uint8], hashes: set[int]) -> NDArray[np.float32]:
-    """The share of the terms that each sketch holds, counting a term less the more sketches hold it."""
+    """How much of the terms each sketch holds, counting a term less the more sketches hold it."""
     bits = sketch_bits(hashes)
     present = sketches.take(bits >> 3, axis=1) >> (bits & 7).astype(np.uint8)
     hits = (present[:, ::2] & present[:, 1::2] & 1).astype(np.float32)
-    shares: NDArray[np.float32] = hits @ (hits.sum(axis=0) + 1) ** -0.5 / (len(hashes) + 2)
+    shares: NDArray[np.float32] = np.sqrt(hits @ ((hits.sum(axis=0) + 1) * (len(hashes) + 2)) ** -0.5)
     return shares

@@ -17,6 +17,8 @@ from swrouter_sdk.selector.weights import Floats, Probes
 QUESTION_TEXT = 3000
 REPLY_TEXT = 1500
 REPLY_OPENING = 60
+UNKNOWN_TEXT = "\U00010300 \U00010301 \U00010302"
+"""Old Italic letters, which no encoder knows."""
 _ASKED_TEXT = 600
 
 WHOLE_HISTORY = 64
@@ -37,6 +39,8 @@ class Trait(IntEnum):
     ASIDE = 4
     LENGTH = 5
     OTHER_SCRIPT = 6
+    NOISE = 7
+    """Its cosine to unknown tokens: near 1, the encoder read nothing in it."""
 
 
 class View(NamedTuple):
@@ -56,6 +60,7 @@ class Reader:
     def __init__(self, embed: ContentCache[Vector], probes: Probes) -> None:
         self._embed = embed
         self._probes = probes
+        self._unknown = embed(UNKNOWN_TEXT)
         self._common = frozenset(probes.common_terms.tolist())
         self._gist = ContentCache(self._read_gist)
         self._traits = ContentCache(self._read_traits)
@@ -75,6 +80,10 @@ class Reader:
         traits = _stack(self._traits.map(questions))
         return View(turns, users, answers, traits, gists[:, : lexical.SKETCH_BYTES], standing, overlap)
 
+    def terms(self, question: str, reply: str = "") -> set[int]:
+        """A turn's terms, without the common ones."""
+        return (lexical.terms(question, QUESTION_TEXT) | lexical.terms(reply, REPLY_TEXT)) - self._common
+
     def probe_message(self, text: str) -> Floats:
         """The log-odds of each probed trait."""
         probes = self._probes
@@ -87,15 +96,16 @@ class Reader:
         return float(grams + self._probes.standing_bias[0])
 
     def _read_gist(self, question: str, reply: str) -> bytes:
-        """What can be known of a turn without the encoder. Its length keeps the sketches aligned to 8 bytes."""
-        terms = (lexical.terms(question, QUESTION_TEXT) | lexical.terms(reply, REPLY_TEXT)) - self._common
-        return lexical.sketch(terms) + struct.pack("<f4x", _softened(self.probe_turn(question, reply)))
+        """What can be known of a turn without the encoder. The padding keeps the sketches aligned to 8 bytes."""
+        standing = _softened(self.probe_turn(question, reply))
+        return lexical.sketch(self.terms(question, reply)) + struct.pack("<f4x", standing)
 
     def _read_traits(self, text: str) -> Floats:
         sample = text[:200]
         width = len(sample.encode(errors="replace")) / len(sample) if sample else 1
         probed = map(_softened, self.probe_message(text).tolist())
-        return np.array([*probed, math.log1p(min(len(text) * width, 2000)), min(width - 1, 1)], np.float32)
+        noise = self._embed(text) @ self._unknown if text.strip() else 1
+        return np.array([*probed, math.log1p(min(len(text) * width, 2000)), min(width - 1, 1), noise], np.float32)
 
 
 def _softened(log_odds: float) -> float:

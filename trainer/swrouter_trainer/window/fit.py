@@ -14,7 +14,7 @@ from swrouter_sdk.cache import ContentCache
 from swrouter_sdk.encoders import Encoder, Vector
 from swrouter_sdk.errors import ConfigError
 from swrouter_sdk.selector.policy import Learned
-from swrouter_sdk.selector.reader import WHOLE_HISTORY, View
+from swrouter_sdk.selector.reader import UNKNOWN_TEXT, WHOLE_HISTORY, View
 from swrouter_sdk.selector.weights import Weights
 from swrouter_trainer.window.cases import Case, Splicer, with_plain_replies
 from swrouter_trainer.window.dialogues import Dialogue
@@ -41,6 +41,7 @@ def fit_window(dialogues: Sequence[Dialogue], encoder: Encoder, *, seed: int = 0
         raise ConfigError(f"Fitting needs at least {_FEWEST_DIALOGUES} dialogues. Add more, or the built-in ones.")
     dialogues = with_plain_replies(dialogues, seed)
     texts = dict.fromkeys(text for d in dialogues for turn in d.turns for text in (turn.user, turn.reply))
+    texts[UNKNOWN_TEXT] = None
     console = Console(stderr=True)
     vectors = {text: encoder.encode(text) for text in track(texts, "Embedding", console=console)}
     # One thread: the matrices are small, and sums then come out the same on any number of cores.
@@ -83,10 +84,12 @@ class _Fitter:
         return self._reader.view(conversation.questions, conversation.replies[:-1])
 
     def _names_subject(self, dialogue: Dialogue, index: int) -> bool:
-        turn = dialogue.turns[index]
-        texts = [text for earlier in dialogue.turns[:index] for text in (earlier.user, earlier.reply)]
-        closest = max(float(self._embed(turn.user) @ self._embed(text)) for text in texts)
-        return len(turn.user.encode()) > 24 and bool(closest > self._chance_similarity)
+        """Either sign alone misleads: an encoder finds all texts of an unknown script alike."""
+        question, opening = dialogue.turns[index].user, dialogue.turns[0]
+        shared = len(self._reader.terms(question) & self._reader.terms(opening.user, opening.reply))
+        closest = max(float(self._embed(question) @ self._embed(text)) for text in (opening.user, opening.reply))
+        enough = 1 if opening.kind == "material" or (question.isascii() and closest > self._chance_similarity) else 3
+        return shared >= enough
 
 
 def _fold(dialogue: Dialogue) -> int:

@@ -17,8 +17,10 @@ _RELATED_WEIGHT = 0.25
 """A dispensable turn on the same subject is worth keeping: the prompt then grows by appending, and stays cached."""
 _NATURAL_WEIGHT = 2.0
 """Unspliced cases count more, because their changes of subject are real ones."""
-_HIDDEN = 24
-_EPOCHS = 12
+_LASTING_WEIGHT = 1.5
+"""Instructions, facts and pasted material cannot be guessed from the turns after them."""
+_HIDDEN = 32
+_EPOCHS = 20
 _ALPHA = 0.01
 
 
@@ -46,9 +48,10 @@ def fit_turn(cases: Sequence[Case], views: Iterable[View], link: Network, seed: 
             unknown = placed.role == "related" and case.question.turn.needed is None
             keep.append(np.nan if placed.role == "either" else placed.role != "unrelated")
             need.append(np.nan if placed.role == "either" or unknown else placed.role == "needed")
-            keep_weights.append(scale * share.get(placed.role, 0))
+            lasting = placed.role == "needed" and placed.turn.kind is not None
+            keep_weights.append(scale * share.get(placed.role, 0) * (_LASTING_WEIGHT if lasting else 1))
     heads = [
-        _fit(features, np.array(keep, float), np.array(keep_weights), [seed, seed + 1, seed + 2]),
+        _fit(features, np.array(keep, float), np.array(keep_weights), [seed, seed + 1]),
         _fit(features, np.array(need, float), np.ones(len(need), np.float32), [seed]),
     ]
     inner, inner_bias, outer, outer_bias = zip(*heads, strict=True)
