@@ -18,10 +18,11 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from swrouter_sdk import Chunk, SWRouter, SWRouterError
 
 CSS = """
+#page { display: flex; flex-direction: column-reverse; max-height: calc(100vh - 210px); overflow-y: auto !important }
 .turn { display: grid; grid-template-columns: 3fr 2fr; gap: 24px; padding: 14px 0; border-bottom: 1px solid #8884 }
 .turn > * { min-width: 0 }
 .turn h4 { margin: 0 0 6px; white-space: pre-wrap }
-.turn pre { overflow-x: auto }
+.turn pre { overflow-x: auto; padding: 8px 12px; border-radius: 8px; background: #8881 }
 .turn aside { padding: 10px 14px; border-radius: 8px; background: #8881; font-size: 13px; align-self: start }
 .turn aside p { margin: 0 0 3px }
 .turn meter { width: 80px; margin-right: 6px }
@@ -42,7 +43,7 @@ def explain(chunk: Chunk) -> str:
     lines.append('<div class="turns">')
     for turn, question in enumerate(selection.conversation.questions[:-1]):
         fate = "kept" if turn in selection.kept else "dropped"
-        why = escape(f"“{shorten(question, 36, placeholder='…')}” {selection.why(turn)}")
+        why = escape(f"“{shorten(question, 36, placeholder='…')}”: {selection.why(turn)}")
         lines.append(f'<p class="{fate}"><b>Turn {turn} {fate}</b> {why}</p>')
     lines.append(f"</div><p>About {selection.tokens:,} tokens sent, <b>{selection.tokens_saved:,} saved</b></p>")
     return "".join(lines)
@@ -71,10 +72,10 @@ def build(router: SWRouter) -> gr.Blocks:
         chat["page"] += row(question, text, aside)
         yield gr.skip(), chat["page"]
 
-    with gr.Blocks(title="SWRouter", analytics_enabled=False) as app:
+    with gr.Blocks(title="SWRouter", fill_width=True, analytics_enabled=False) as app:
         chat = gr.State({"messages": [], "model": None, "page": ""})  # Each browser tab gets its own copy.
         gr.Markdown("## SWRouter\nAsk something, follow up, change the subject, then go back to the first one.")
-        page = gr.HTML(autoscroll=True, max_height="78vh", padding=False)
+        page = gr.HTML(elem_id="page", padding=False)
         box = gr.Textbox(placeholder="Ask anything", show_label=False, submit_btn=True, autofocus=True)
         box.submit(answer, [box, chat], [box, page], show_progress="hidden", concurrency_limit=8)
     return app
