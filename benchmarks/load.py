@@ -1,6 +1,6 @@
 """Many conversations through `swrouter serve`, over three endpoints of which one at a time is broken.
 
-    python benchmarks/load.py
+    python -m benchmarks.load
 
 It exits with 1 if a turn is lost before its first token, text crosses conversations, memory grows, or time runs out.
 """
@@ -18,11 +18,13 @@ from collections import Counter
 from statistics import median, quantiles
 
 import aiohttp
-from traffic import AUTHORIZATION, SUBJECTS, cpu_seconds, question, resident_mb, swrouter
-from upstream import instant_upstream
+
+from benchmarks.traffic import AUTHORIZATION, SUBJECTS, cpu_seconds, question, resident_mb, swrouter
+from benchmarks.upstream import instant_upstream
 
 FAULTS = ("error", "stall", "cut", "kill")
 TURNS_A_CHAT = 10
+WARM_UP_CHAT = 20
 FLAT = 1.05
 
 
@@ -33,6 +35,20 @@ class Load:
         self.memory, self.latencies = [], []
         self.done = asyncio.Event()
         self.deadline = time.perf_counter() + options.time_limit
+
+    async def warm_up(self):
+        """Fill the window's bounded caches. Until they are full each new turn adds 5 kB, which would hide a leak."""
+        starts = iter(range(0, self.options.warm_up * self.options.workers, WARM_UP_CHAT))
+
+        async def route():
+            for start in starts:
+                texts = [text for number in range(start, start + WARM_UP_CHAT) for text in (str(number), "OK")]
+                roles = itertools.cycle(("user", "assistant"))
+                messages = [{"role": next(roles), "content": text} for text in (*texts, "Next")]
+                async with self.session.post(f"{self.server.url}/route", json={"messages": messages}) as response:
+                    response.raise_for_status()
+
+        await asyncio.gather(*(route() for _ in range(4 * self.options.workers)))
 
     async def user(self, number):
         """Chat after chat until the turns run out. Every question carries its chat's tag."""
@@ -97,6 +113,7 @@ class Load:
 async def run(server, upstreams, options):
     async with aiohttp.ClientSession(headers=AUTHORIZATION, connector=aiohttp.TCPConnector(limit=0)) as session:
         load = Load(server, upstreams, session, options)
+        await load.warm_up()
         began, cpu = time.perf_counter(), cpu_seconds(server)
         breaking = asyncio.create_task(load.break_things())
         try:
@@ -110,7 +127,7 @@ async def run(server, upstreams, options):
 
 def report(load, seconds, cpu):
     counts, memory = load.counts, load.memory
-    warm, end = median(memory[len(memory) // 2 :][:3]), median(memory[-3:])
+    warm, end = median(memory[len(memory) // 4 :][:3]), median(memory[-3:])
     percentiles = quantiles(load.latencies, n=100)
     rows = {
         "Turns sent": counts["sent"],
@@ -123,7 +140,7 @@ def report(load, seconds, cpu):
         "Lost before the first token": counts["lost"],
         "Holding another chat's text": counts["crossed"],
         "Resident MB at each tenth of the run": " ".join(f"{size:.0f}" for size in memory[1::2]),
-        "Memory's growth over the second half": f"{end / warm - 1:+.1%}",
+        "Memory's growth after the first quarter": f"{end / warm - 1:+.1%}",
         "Turns a second": f"{counts['sent'] / seconds:.0f}",
         "Server CPU ms a turn": f"{cpu * 1000 / counts['sent']:.1f}",
         "Latency, median and 99th percentile": f"{percentiles[49]:.2f} s, {percentiles[98]:.2f} s",
@@ -139,6 +156,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--conversations", type=int, default=200)
     parser.add_argument("--turns", type=int, default=20_000)
+    parser.add_argument("--warm-up", type=int, default=50_000, help="turns routed first: the caches' capacity")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--timeout", type=float, default=5, help="the endpoints' timeout, and the length of a fault")
     parser.add_argument("--seed", type=int, default=0)

@@ -1,6 +1,6 @@
 """`swrouter serve` against LiteLLM's proxy, on one instant upstream, with the same number of workers.
 
-    python benchmarks/proxy.py
+    python -m benchmarks.proxy
 
 SWRouter routes every request among three models, and every question and answer is new. LiteLLM is told the
 model, and runs with no database, callback or log. Both check one key. The first run installs LiteLLM into .tools/.
@@ -21,8 +21,9 @@ from pathlib import Path
 from statistics import median
 
 import aiohttp
-from traffic import AUTHORIZATION, KEY, SUBJECTS, cpu_seconds, question, resident_mb, swrouter
-from upstream import Service, free_port, instant_upstream
+
+from benchmarks.traffic import AUTHORIZATION, KEY, SUBJECTS, cpu_seconds, question, resident_mb, swrouter
+from benchmarks.upstream import Service, free_port, instant_upstream
 
 LITELLM = Path(__file__).parents[1] / ".tools" / "litellm"
 LITELLM_VERSION = "1.108.22"

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 import psutil
-from upstream import Service, free_port
+
+from benchmarks.upstream import Service, free_port
 
 KEY = f"sk-{secrets.token_hex(32)}"
 AUTHORIZATION = {"authorization": f"Bearer {KEY}"}

@@ -1,6 +1,6 @@
 """An OpenAI-compatible server that answers at once, and a way to run servers on loopback.
 
-    python benchmarks/upstream.py PORT
+    python -m benchmarks.upstream PORT
 
 The answer repeats the user's messages, so a caller can see whose text the model got. `max_tokens` asks for
 that many pieces instead, numbered so that no cache has seen the text.
