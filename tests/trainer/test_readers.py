@@ -117,7 +117,7 @@ def test_logs_as_windows_saves_them(tmp_path):
         'id,prompt,small,Big\n1,"Hi, you",0.5,1\n2,Bye,,0\n',
         "\ufeffID;Prompt;small;Big\r\n1;Hi, you;0,5;1\r\n;;;\r\n2;Bye;n/a;0\r\n",
         "Scores, May\n\nid\tquestion\tsmall\tBig\n1\tHi, you\t50%\t100%\n2\tBye\tNaN\t0%\n",
-        ',id,prompt,small,Big\n0,1,"Hi, you",5.5,10\n1,2,Bye,,1\n',
+        ',id,prompt,small,Big,notes\n0,1,"Hi, you",5.5,10,ok\n1,2,Bye,,1,\n',
     ],
 )
 def test_score_tables_as_people_save_them(tmp_path, text):
@@ -132,7 +132,8 @@ def test_score_tables_as_people_save_them(tmp_path, text):
     ("name", "text", "cause"),
     [
         ("a.csv", "text,a\nHi,1\n", "needs a header row with a `prompt`"),
-        ("a.csv", "prompt,a,notes\nHi,1,good\n", "line 2: column 'notes' holds 'good'"),
+        ("a.csv", "prompt,a\nHi,1\nBye,#REF!\n", "line 3: column 'a' holds '#REF!'"),
+        ("a.jsonl", "[\n{}\n]", "Give it the suffix .json"),
         ("a.csv", "prompt,a,a\nHi,1,0\n", "two columns named 'a'"),
         ("a.csv", "prompt,a\nHi, you,1\n", "more cells than the header"),
         ("a.csv", "prompt,a,b\nHi,85,40\n", "--scale 0 100"),

@@ -140,8 +140,9 @@ def _variant(name: str, served: WindowSettings) -> WindowSettings:
     policy, _, threshold = name.partition(":")
     own: dict[str, Any] = {"weights": served.weights, "top_k": served.top_k} if policy == served.policy else {}
     shared = served.model_dump(include={"encoder", "max_tokens", "tokenizer", "pin"})
+    own |= {"policy": policy, "threshold": threshold or None}
     try:
-        return WindowSettings(**shared | own | {"policy": policy, "threshold": threshold or None})
+        return WindowSettings(**shared, **own)
     except ConfigError as error:
         raise ConfigError(f"variant {name!r}: {error} Write a policy, or one and a threshold: adjacent:0.3") from None
 

@@ -95,6 +95,8 @@ def _download(repository: str, pattern: str | None) -> list[Path]:
 def _lines(path: Path) -> Iterator[Record]:
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
+            if number == 1 and line.strip() in ("[", "{"):
+                raise DataError(f"{path} is one JSON document, not one value a line. Give it the suffix .json.")
             if line.strip():
                 try:
                     yield Record(f"{path}, line {number}", json.loads(line))

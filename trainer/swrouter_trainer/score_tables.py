@@ -16,6 +16,7 @@ _PROMPT_COLUMNS = ("prompt", "question", "messages")
 _LABEL_COLUMNS = ("id", "task", "conversation_id")
 _COST_PREFIX = "cost:"
 _MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+_NUMBER = re.compile(r"[\d.,]+\s*%?")
 _HARNESS_LOG = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl")
 
 
@@ -26,17 +27,21 @@ def read_csv(path: Path) -> Iterator[Record]:
     reader, header = _find_header(path, text)
     if repeated := [name for index, name in enumerate(header) if name and name in header[:index]]:
         raise DataError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
+    table = {}
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             place = f"{path}, line {reader.line_num}"
-            if not any(cells) or cells == header:
-                continue
             if any(cells[len(header) :]):
                 raise DataError(f"{place} has more cells than the header. Quote each text that holds the separator.")
-            yield Record(place, _csv_row(place, dict(zip(header, cells, strict=False))))
+            if any(cells) and cells != header:
+                table[place] = dict(zip(header, cells, strict=False))
     except csv.Error as error:
         raise DataError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
+    # A column with no number at all holds notes or answers. One with some is a model's, so its faults are errors.
+    numeric = {name for row in table.values() for name, cell in row.items() if _NUMBER.fullmatch(cell)}
+    for place, row in table.items():
+        yield Record(place, _csv_row(place, row, numeric))
 
 
 def _find_header(path: Path, text: str) -> tuple[Any, list[str]]:
@@ -54,7 +59,7 @@ def _key(column: str) -> str:
     return re.sub(r"[ -]", "_", column.lower())
 
 
-def _csv_row(place: str, cells: dict[str, str]) -> dict[str, Any]:
+def _csv_row(place: str, cells: dict[str, str], numeric: set[str]) -> dict[str, Any]:
     row: dict[str, Any] = {"scores": {}, "costs": {}}
     for column, cell in cells.items():
         key = _key(column)
@@ -71,7 +76,7 @@ def _csv_row(place: str, cells: dict[str, str]) -> dict[str, Any]:
             row[key] = cell
         elif key.startswith(_COST_PREFIX):
             row["costs"][column[len(_COST_PREFIX) :].strip()] = _number(place, column, cell.lstrip("$"))
-        else:
+        elif column in numeric:
             row["scores"][column] = _number(place, column, cell)
     if "messages" not in row:
         raise DataError(f"{place} has no prompt. If it is a total or a note, delete it.")
