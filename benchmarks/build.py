@@ -1,6 +1,6 @@
 """How busy `swrouter-train build` keeps its endpoints, and its memory at ten times the rows.
 
-python benchmarks/build.py
+    python -m benchmarks.build
 
 The endpoints are stand-ins on loopback that answer after a set delay, so that only the build is measured.
 """

@@ -1,6 +1,6 @@
 """How often descriptions alone send a maths, code or general question to the matching model.
 
-usage: python -m benchmarks.descriptions DATA/routing/routerdc_test.jsonl
+python -m benchmarks.descriptions DATA/routing/routerdc_test.jsonl
 """
 
 import json
@@ -41,7 +41,7 @@ def main(path: Path) -> None:
     for row in map(json.loads, path.read_bytes().splitlines()):
         if row["task"] in MATCHING:
             hits[row["task"]].append(router.route(row["messages"]).model == MATCHING[row["task"]])
-    for task, found in {**hits, "all": [hit for found in hits.values() for hit in found]}.items():
+    for task, found in {**hits, "all": [hit for each in hits.values() for hit in each]}.items():
         print(f"{task:14} {100 * fmean(found):5.1f}% of {len(found)}")
 
 

@@ -1,6 +1,6 @@
 """Routing quality on public scores, through `SWRouter.route`, and the time to fit and to score.
 
-python benchmarks/routing.py FOLDER routerdc|routerbench|structflow|speed [--checkpoint DIR]
+    python -m benchmarks.routing FOLDER routerdc|routerbench|structflow|speed [--checkpoint DIR]
 
 FOLDER holds NAME_train.jsonl and NAME_test.jsonl. Only the train files are fitted or choose a setting.
 """

@@ -35,16 +35,22 @@ def question(rng, tag):
     return f"{rng.choice(_QUESTIONS)} ({tag})"
 
 
-@contextlib.contextmanager
-def swrouter(urls, *options, **endpoint_settings):
-    """`swrouter serve` with its default window, over one described endpoint for each URL."""
+def pool_file(folder, urls, **endpoint_settings):
+    """One described endpoint for each URL, with the default window."""
     endpoints = [
         {"name": name, "model": name, "base_url": url, "description": SUBJECTS[name][0], **endpoint_settings}
         for name, url in zip(SUBJECTS, urls, strict=True)
     ]
+    path = Path(folder, "pool.yaml")
+    path.write_text(json.dumps({"endpoints": endpoints}))
+    return path
+
+
+@contextlib.contextmanager
+def swrouter(urls, *options, **endpoint_settings):
+    """`swrouter serve` in front of those endpoints."""
     with tempfile.TemporaryDirectory() as folder:
-        pool, port = Path(folder, "pool.yaml"), free_port()
-        pool.write_text(json.dumps({"endpoints": endpoints}))
+        pool, port = pool_file(folder, urls, **endpoint_settings), free_port()
         command = [sys.executable, "-m", "swrouter_cli", "serve", "--config", pool, "--port", port, *options]
         with Service(command, port, health="/ready", env={"SWROUTER_API_KEY": KEY}) as service:
             yield service

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import swrouter_sdk.selector
 from swrouter_sdk import SimilarityWindow, SWRouter
+from swrouter_sdk.conversation import parse
 from swrouter_sdk.encoders import load_encoder
 from swrouter_sdk.errors import CheckpointError, ConfigError
 from swrouter_sdk.testing import fake_endpoint
@@ -207,3 +210,31 @@ def test_corrupt_or_newer_weights_are_an_error(tmp_path):
     (folder / "selector.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(CheckpointError, match="Upgrade swrouter"):
         SimilarityWindow(weights=folder)
+
+
+def test_preparing_gives_way_to_a_waiting_caller():
+    real, seen, entered, release = load_encoder(), [], threading.Event(), threading.Event()
+
+    class Held:
+        name, fingerprint = real.name, real.fingerprint
+
+        def encode(self, text):
+            seen.append(text)
+            if text == "held":
+                entered.set()
+                release.wait(30)
+            return real.encode(text)
+
+    window = SimilarityWindow(encoder=Held())
+
+    def prepare(reply):
+        window.prepare(parse([user("Hi")]), assistant(reply))
+        window._background.submit(int).result()
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(window.embed, "held")
+        entered.wait(30)
+        prepare("while busy")
+        release.set()
+    prepare("while idle")
+    assert ("while busy" in seen, "while idle" in seen) == (False, True)

@@ -47,7 +47,7 @@ class TestUnit(unit_tests.ChatModelUnitTests):
 
 
 class TestIntegration(integration_tests.ChatModelIntegrationTests):
-    # One test skips itself. test_stream_time: it replays a recording to time it, which benchmarks/adapters.py does.
+    # One test skips itself. test_stream_time: it replays a recording to time it, which benchmarks/speed does.
     chat_model_class = SWRouterChatModel
     model_override_value = "second"
     supports_json_mode = supports_anthropic_inputs = True

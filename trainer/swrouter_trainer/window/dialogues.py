@@ -42,6 +42,7 @@ class Dialogue(BaseModel):
     source: str = ""
     language: str | None = None
     turns: list[Turn] = Field(min_length=1)
+    built_in: bool = False
 
     @model_validator(mode="after")
     def _labels_point_back(self) -> Self:
@@ -67,8 +68,10 @@ def read_dialogues(paths: Iterable[Path]) -> list[Dialogue]:
         except (OSError, UnicodeDecodeError) as error:
             raise ConfigError(f"Cannot read {path} as UTF-8 text: {error}") from error
         for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
             try:
-                dialogues += [Dialogue.model_validate_json(line)] if line.strip() else []
+                dialogues.append(Dialogue.model_validate_json(line).model_copy(update={"built_in": path in BUILT_IN}))
             except ValidationError as error:
                 fault = error.errors()[0]
                 where = "".join(f"{step}: " for step in fault["loc"])

@@ -22,8 +22,8 @@ from swrouter_trainer.window.metrics import Errors, Outcome, errors
 from swrouter_trainer.window.networks import fit_link, fit_turn
 from swrouter_trainer.window.probes import HeldOutReader
 
-DEFAULT_THRESHOLD = 0.15
-_REPORTED_THRESHOLDS = (0.05, 0.1, DEFAULT_THRESHOLD, 0.3, 0.5, 0.7)
+DEFAULT_THRESHOLD = 0.13
+_REPORTED_THRESHOLDS = (0.05, DEFAULT_THRESHOLD, 0.2, 0.3, 0.5, 0.7)
 _FOLDS = 4
 _FEWEST_DIALOGUES = 100
 _NAMING_SHARE = 0.99

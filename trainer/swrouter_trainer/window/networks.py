@@ -13,10 +13,10 @@ from swrouter_sdk.selector.reader import View
 from swrouter_sdk.selector.weights import Floats, Network
 from swrouter_trainer.window.cases import Case
 
-_RELATED_WEIGHT = 0.25
+_RELATED_WEIGHT = 0.1
 """A dispensable turn on the same subject is worth keeping: the prompt then grows by appending, and stays cached."""
-_NATURAL_WEIGHT = 2.0
-"""Unspliced cases count more, because their changes of subject are real ones."""
+_OWN_WEIGHT = 6.0
+"""The built-in dialogues are there to fill gaps, so other labelled dialogues count more."""
 _LASTING_WEIGHT = 1.5
 """Instructions, facts and pasted material cannot be guessed from the turns after them."""
 _HIDDEN = 32
@@ -37,12 +37,12 @@ def fit_turn(cases: Sequence[Case], views: Iterable[View], link: Network, seed: 
     features = np.concatenate([turn_features(view, link) for view in views])
     keep, need, keep_weights = [], [], []
     for case in cases:
-        scale = _NATURAL_WEIGHT if case.kind == "natural" else 1
-        # Without the square roots, long histories would drown out short ones.
+        scale = 1 if case.dialogue.built_in or case.question.turn.needed is None else _OWN_WEIGHT
+        # Without these discounts, long histories would drown out short ones.
         share = {
             "needed": 1,
             "related": _RELATED_WEIGHT / max(1, len(case.having("related"))) ** 0.5,
-            "unrelated": 1 / max(1, len(case.having("unrelated"))) ** 0.5,
+            "unrelated": 1 / max(1, len(case.having("unrelated"))) ** 0.75,
         }
         for placed in case.history:
             unknown = placed.role == "related" and case.question.turn.needed is None
@@ -51,7 +51,7 @@ def fit_turn(cases: Sequence[Case], views: Iterable[View], link: Network, seed: 
             lasting = placed.role == "needed" and placed.turn.kind is not None
             keep_weights.append(scale * share.get(placed.role, 0) * (_LASTING_WEIGHT if lasting else 1))
     heads = [
-        _fit(features, np.array(keep, float), np.array(keep_weights), [seed, seed + 1]),
+        _fit(features, np.array(keep, float), np.array(keep_weights), [seed, seed + 1, seed + 2]),
         _fit(features, np.array(need, float), np.ones(len(need), np.float32), [seed]),
     ]
     inner, inner_bias, outer, outer_bias = zip(*heads, strict=True)

@@ -1,17 +1,12 @@
 """What each adapter adds to a turn, beyond the core's cost and the framework's own.
 
-usage: python -m benchmarks.adapters DATA/context/dev_cases.jsonl
-
 Each round times three calls on the same history and a new question: the core, the adapter, and the framework
 around a stand-in that does no work. The endpoint answers at once, so the adapters' share is at its largest.
 """
 
 import asyncio
 import itertools
-import json
-import sys
 import time
-from pathlib import Path
 from statistics import median
 
 from langchain.agents import create_agent
@@ -26,12 +21,9 @@ from llama_index.core.storage.chat_store import SimpleChatStore
 
 import langchain_swrouter
 import llama_index_swrouter
-from swrouter_sdk import SWRouter
-from swrouter_sdk.testing import fake_endpoint
+from benchmarks.speed.inputs import ANSWER, WORDS, Chats, asking, heading, milliseconds, new_router, row, unseen
 
-ROUNDS = {20: 200, 200: 60, 2000: 15}
-WORDS = ["word "] * 40
-ANSWER = "".join(WORDS)
+ROUNDS = 200
 
 
 class IdleChatModel(BaseChatModel):
@@ -70,12 +62,12 @@ class IdleLLM(MockLLM):
 def comparisons(router, history, run):
     """For each interface, the core, the idle framework and the adapter, each as a function of the question."""
 
-    def asking(messages, wrap):
+    def calling(messages, wrap):
         return lambda call, finish=id: lambda question: finish(call([*messages, wrap(question)]))
 
     stored = [ChatMessage(message["content"], role=message["role"]) for message in history]
-    core = asking(history, lambda question: {"role": "user", "content": question})
-    lang, llama = asking(convert_to_messages(history), HumanMessage), asking(stored, ChatMessage)
+    core = calling(history, lambda question: {"role": "user", "content": question})
+    lang, llama = calling(convert_to_messages(history), HumanMessage), calling(stored, ChatMessage)
     window, idle_model, idle_llm = router.window, IdleChatModel(), IdleLLM()
     model, llm = langchain_swrouter.SWRouterChatModel(router=router), llama_index_swrouter.SWRouterLLM(router=router)
     store = SimpleChatStore(store={"chat_history": stored})
@@ -111,37 +103,19 @@ def comparisons(router, history, run):
     }
 
 
-def milliseconds(call, question):
-    started = time.perf_counter()
-    call(question)
-    elapsed = time.perf_counter() - started
-    time.sleep(0.002)  # The finished turn is embedded in the background, which is not the next call's cost.
-    return 1000 * elapsed
+def settled(call, question):
+    time.sleep(0.002)  # The last turn is embedded in the background, which is not this call's cost.
+    return milliseconds(call, unseen(question))
 
 
-def main(path):
-    cases = [json.loads(line) for line in path.read_bytes().splitlines()]
-    turns = {turn["user"]: turn["assistant"] for case in cases for turn in case["history"]}
-    questions = [case["question"] for case in cases if case["set"] == "real"]
-    pool = {"general": "General knowledge and writing.", "coder": "Programming and mathematics."}
-    router = SWRouter([fake_endpoint(name, ANSWER, description=text) for name, text in pool.items()])
-    serial = itertools.count(100_000)  # It makes every question new to the cache, at the same length.
-    print("| Interface | Turns | Core, ms | Framework, ms | With the adapter, ms | Added, ms | Added, % of core |")
-    print("|---|---|---|---|---|---|---|")
+def report(cases):
+    router, history = new_router(), Chats(cases).history(20)
+    questions = [case["question"] for case in cases if case["set"] == "real"][:ROUNDS]
+    router.chat(asking(history, "Hello"))
+    heading("At 20 turns, ms", "Core", "Framework", "With the adapter", "Added", "Added, of the core's")
     with asyncio.Runner() as runner:
-        for size, rounds in ROUNDS.items():
-            texts = itertools.chain.from_iterable(itertools.islice(itertools.cycle(turns.items()), size))
-            history = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
-            for question in questions[:rounds]:
-                router.chat([*history, {"role": "user", "content": question}])
-            for name, calls in comparisons(router, history, runner.run).items():
-                times = [[milliseconds(call, f"{q} {next(serial)}") for call in calls] for q in questions[:rounds]]
-                core, idle, adapter = map(median, zip(*times, strict=True))
-                added = median(adapter - idle - core for core, idle, adapter in times)
-                print(
-                    f"| {name} | {size} | {core:.2f} | {idle:.2f} | {adapter:.2f} | {added:.2f} | {added / core:.0%} |"
-                )
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+        for name, calls in comparisons(router, history, runner.run).items():
+            times = [[settled(call, question) for call in calls] for question in questions]
+            core, idle, adapter = map(median, zip(*times, strict=True))
+            added = median(adapter - idle - core for core, idle, adapter in times)
+            row(name, *(f"{ms:.2f}" for ms in (core, idle, adapter, added)), f"{added / core:.0%}")

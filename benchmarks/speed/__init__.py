@@ -1,0 +1,1 @@
+"""The speed of every interface, beside its peers."""
