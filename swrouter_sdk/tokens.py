@@ -27,7 +27,7 @@ def _tenths_of_a_token(byte: int) -> int:
     if chr(byte) in string.ascii_lowercase + " ":
         return 3
     if byte < 0x80:
-        return 14 if chr(byte).isupper() else 10
+        return 16 if chr(byte).isupper() else 10
     return 0 if byte < 0xC0 else 10 if byte < 0xE0 else 20 if byte < 0xF0 else 30
 
 

@@ -1,6 +1,7 @@
 # The paper's seven models, each about 16 GB of weights, on as many GPUs as they need.
 # Start them with: swrouter pool up examples/pools/paper.yaml
 # The names are those of the checkpoint, which matches models by name.
+checkpoint: ../checkpoints/paper-pool
 endpoints:
   - name: mistralai/Mistral-7B-v0.1
     provider: vllm

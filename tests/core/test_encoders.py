@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -23,6 +25,13 @@ def test_vectors_match_sentence_transformers(ours, reference, agreement):
     vector = load_encoder(ours).encode(TEXT)
     assert (vector.dtype, np.linalg.norm(vector)) == (np.float32, pytest.approx(1))
     assert vector @ expected > agreement
+
+
+def test_a_vector_is_the_same_alone_or_beside_other_callers():
+    encode, texts = load_encoder().encode, [TEXT * count for count in range(1, 13)]
+    alone = list(map(encode, texts))
+    with ThreadPoolExecutor(4) as threads:
+        assert np.array_equal(list(threads.map(encode, texts)), alone)
 
 
 def test_a_torch_encoder_drives_the_published_rule_with_a_measured_threshold():

@@ -150,6 +150,7 @@ def test_our_own_reply_is_embedded_before_the_next_question_and_its_reasoning_ne
     encoder = Counting()
     window = SimilarityWindow(encoder=encoder)
     router = SWRouter([fake_endpoint(reply="<think>Hmm.</think>Lima.")], window=window)
+    encoder.texts.clear()
     messages = [user("What is the capital of Peru?")]
     messages.append(router.chat(messages).message)
     window._background.submit(int).result()

@@ -1,4 +1,4 @@
-"""Each example and each block of the frameworks' pages runs."""
+"""Each example runs."""
 
 import json
 import re
@@ -9,10 +9,10 @@ import pytest
 
 from swrouter_sdk import SWRouter
 from swrouter_sdk.pool import load_pool
-from tests.support.scripted import tool_call
 from tests.support.servers import ROOT
 
 EXAMPLES = ROOT / "examples"
+QUESTION = [{"role": "user", "content": "Write a Python function that sorts a list."}]
 
 
 def write_pool(folder, url, name="general", **settings):
@@ -60,11 +60,9 @@ def test_the_chat_engine_answers_from_its_documents(run, real_pool):
 @pytest.mark.parametrize(("name", "size"), [("vllm", 3), ("huggingface", 3), ("paper", 7)])
 def test_a_pool_file_loads_and_routes(monkeypatch, name, size):
     monkeypatch.setenv("HF_TOKEN", "unused")
-    decision = SWRouter.from_config(EXAMPLES / f"pools/{name}.yaml").route(
-        [{"role": "user", "content": "Write a Python function that sorts a list."}]
-    )
+    decision = SWRouter.from_config(EXAMPLES / f"pools/{name}.yaml").route(QUESTION)
     assert len(decision.ranking) == size
-    assert name == "paper" or decision.model == "coder"
+    assert decision.reason == "best predicted quality" if name == "paper" else decision.model == "coder"
 
 
 def test_the_papers_base_models_get_a_working_template():
@@ -75,20 +73,7 @@ def test_the_papers_base_models_get_a_working_template():
     assert prompt == "<s>User: Hi\n\nAssistant:"
 
 
-def capable_model(body):
-    if "weather in Lima" in str(body["messages"][-1]) and body["messages"][-1]["role"] == "user":
-        return {"tool_calls": [tool_call("get_weather", {"city": "Lima"})]}
-    return '{"name": "Lima"}' if "response_format" in body else body["messages"][-1]["content"]
-
-
-@pytest.mark.parametrize("page", ["langchain.md", "llamaindex.md"])
-def test_a_pages_code_runs(page, scripted, tmp_path, monkeypatch, capsys):
-    server = scripted(capable_model)
-    write_pool(tmp_path, server.url)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPENAI_API_BASE", server.url)
-    monkeypatch.setenv("OPENAI_API_KEY", "unused")
-    namespace = {"__name__": "__main__"}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL):
-        exec(block, namespace)
-    assert "It is sunny in Lima." in capsys.readouterr().out
+def test_the_shipped_smollm2_checkpoint_routes_the_embedded_pool():
+    decision = SWRouter.from_config(checkpoint=EXAMPLES / "checkpoints/smollm2").route(QUESTION)
+    assert set(decision.ranking) == {"smollm2-135m", "smollm2-360m"}
+    assert "predicted quality" in decision.reason

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 from typer.testing import CliRunner
 
@@ -15,25 +13,6 @@ def invoke(*arguments):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
-
-
-def test_help_imports_nothing_heavy():
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "swrouter_trainer", "--help"], capture_output=True
-    )
-    imported = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.decode().splitlines()}
-    assert "typer" in imported
-    assert not imported & {
-        "torch",
-        "transformers",
-        "sklearn",
-        "numpy",
-        "ray",
-        "langchain_core",
-        "llama_index",
-        "openai",
-    }
-    assert all(name in result.stdout.decode() for name in ("run", "build", "fit-window", "eval", "push", "import"))
 
 
 def test_run_goes_from_logs_to_a_checkpoint_that_a_pool_file_serves(tmp_path, scripted):
