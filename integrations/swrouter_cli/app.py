@@ -1,10 +1,11 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is instant."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from swrouter_cli.terminal import run_command
 
 if TYPE_CHECKING:
     from swrouter_sdk import SWRouter
@@ -128,13 +129,4 @@ def _router(config: Path | None, **overrides: Any) -> "SWRouter":
 
 
 def main() -> None:
-    try:
-        app(prog_name="swrouter")
-    except Exception as error:
-        from swrouter_cli.terminal import show_error
-        from swrouter_sdk import SWRouterError
-
-        if not isinstance(error, SWRouterError):
-            raise
-        show_error(error)
-        sys.exit(1)
+    run_command(app, "swrouter")

@@ -1,6 +1,9 @@
 """Terminal output. Text from users and models stays text: no markup, and no control sequences."""
 
+import io
 import re
+import sys
+from collections.abc import Callable
 
 from rich.console import Console
 
@@ -13,6 +16,21 @@ def show(text: str = "", *, style: str | None = None, end: str = "\n", stderr: b
 
 def show_error(error: Exception) -> None:
     show(f"Error: {error}", style="red", stderr=True)
+
+
+def run_command(app: Callable[..., object], name: str) -> None:
+    """Run a command line. A user's mistake, or a full disk, is one line and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name=name)
+    except Exception as error:
+        from swrouter_sdk import SWRouterError
+
+        if not isinstance(error, SWRouterError | OSError):
+            raise
+        show_error(error)
+        sys.exit(1)
 
 
 def excerpt(text: str, width: int = 70) -> str:

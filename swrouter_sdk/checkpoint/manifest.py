@@ -62,5 +62,5 @@ def read_manifest(folder: Path) -> Manifest:
     except (ConfigError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise CheckpointError(f"{path} is corrupt ({error}). Download or fit the checkpoint again.") from error
     raise CheckpointError(
-        f"{path} has format {data['format']}, and this version reads up to {FORMAT}. Run: pip install -U swrouter"
+        f"{path} has format {data['format']}, and this version reads up to {FORMAT}. Upgrade swrouter."
     )

@@ -49,6 +49,12 @@ def test_explain_calls_no_model(scripted, pool, tmp_path, wrap):
     assert server.headers == []
 
 
+def test_text_that_the_terminal_cannot_encode_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "chat.json").write_text(json.dumps([user("好")]))
+    assert "Turn 0: \\u597d" in swrouter("explain", tmp_path / "chat.json").stdout
+
+
 @pytest.mark.parametrize(
     ("content", "cause"), [(None, "Cannot read"), ("{", "not one JSON"), ("{}", "list of messages")]
 )

@@ -66,7 +66,7 @@ def test_another_encoder_is_refused():
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: edit(folder, format=2, novelty=1), "has format 2.*pip install -U"),
+        (lambda folder: edit(folder, format=2, novelty=1), "has format 2.*Upgrade swrouter"),
         (lambda folder: edit(folder, weights="../elsewhere"), "corrupt"),
         (lambda folder: edit(folder, models=[{"name": "cook", "score": 1}]), "do not suit"),
         (lambda folder: (folder / "router.json").write_text('{"format": 1, "rec'), "corrupt"),

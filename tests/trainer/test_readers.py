@@ -139,7 +139,7 @@ def test_score_tables_as_people_save_them(tmp_path, text):
         ("a.csv", "prompt,a,b\nHi,85,40\n", "--scale 0 100"),
         ("a.csv", "prompt,a,b\nHi,4,2\n", "from 2 to 4"),
         ("a.jsonl", '{"messages": [], "scores": {"a": 1}}', "line 1: messages: .*no user message"),
-        ("a.jsonl", '{"format": 2}', "pip install -U"),
+        ("a.jsonl", '{"format": 2}', "Upgrade swrouter"),
         ("a.jsonl", '\n{"messages": [', "line 2 is not one whole JSON value"),
         ("a.jsonl", "", "has no scores"),
         ("a.parquet", "text", "as Parquet"),
@@ -149,6 +149,18 @@ def test_a_faulty_table_names_the_cause(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(DataError, match=cause):
         read_rows(tmp_path / name)
+
+
+@pytest.mark.parametrize(("cell", "score"), [("7.5E-01", 0.75), ("+.5", 0.5), ("TRUE", 1), ("False", 0)])
+def test_a_column_counts_however_its_numbers_are_spelled(tmp_path, cell, score):
+    (tmp_path / "a.csv").write_text(f"prompt,a,b\nHi,{cell},1\n")
+    assert [row.scores for row in read_rows(tmp_path / "a.csv")] == [{"a": score, "b": 1}]
+
+
+@pytest.mark.parametrize("last", ["Total,1,2", "Average:,0.5,1", "Scored on Friday,,", "```"])
+def test_a_summary_or_a_note_below_the_table_is_no_row(tmp_path, last):
+    (tmp_path / "a.csv").write_text(f"prompt,a,b\nHi,1,1\nBye,0,1\n{last}\n")
+    assert [row.opening for row in read_rows(tmp_path / "a.csv")] == ["Hi", "Bye"]
 
 
 def test_a_scale_and_costs(tmp_path):

@@ -1,7 +1,6 @@
 """The commands and their options. Each imports its work when it runs, so that `--help` is instant."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import swrouter_trainer as trainer
+from swrouter_cli.terminal import run_command
 from swrouter_trainer.window.command import fit_window
 
 if TYPE_CHECKING:
@@ -218,14 +218,4 @@ def _window(config: Path | None) -> "SimilarityWindow | None":
 
 
 def main() -> None:
-    try:
-        app(prog_name="swrouter-train")
-    except Exception as error:
-        from swrouter_cli.terminal import show_error
-        from swrouter_sdk import SWRouterError
-
-        # A full disk or a read-only folder is no bug, and its message names the file.
-        if not isinstance(error, SWRouterError | OSError):
-            raise
-        show_error(error)
-        sys.exit(1)
+    run_command(app, "swrouter-train")

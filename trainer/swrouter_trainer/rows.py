@@ -118,7 +118,7 @@ def _row(record: Record) -> Row:
     if not isinstance(record.value, dict):
         raise DataError(f"{record.place} {record.fault or 'is not an object with messages and scores'}.")
     if record.value.get("format", 1) != 1:
-        raise DataError(f"{record.place} is not in row format 1. Run: pip install -U swrouter")
+        raise DataError(f"{record.place} is not in row format 1. Upgrade swrouter.")
     try:
         return Row.model_validate(record.value)
     except ValidationError as error:

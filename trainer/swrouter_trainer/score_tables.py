@@ -16,7 +16,9 @@ _PROMPT_COLUMNS = ("prompt", "question", "messages")
 _LABEL_COLUMNS = ("id", "task", "conversation_id")
 _COST_PREFIX = "cost:"
 _MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-_NUMBER = re.compile(r"[\d.,]+\s*%?")
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?\s*%?|true|false", re.IGNORECASE)
+_SUMMARIES = ("total", "sum", "average", "mean")
 _HARNESS_LOG = re.compile(r"samples_(.+)_\d{4}-\d\d-\d\dT[\d.-]+\.jsonl")
 
 
@@ -40,8 +42,11 @@ def read_csv(path: Path) -> Iterator[Record]:
         raise DataError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
     # A column with no number at all holds notes or answers. One with some is a model's, so its faults are errors.
     numeric = {name for row in table.values() for name, cell in row.items() if _NUMBER.fullmatch(cell)}
+    prompt = next(name for name in header if _key(name) in _PROMPT_COLUMNS)
     for place, row in table.items():
-        yield Record(place, _csv_row(place, row, numeric))
+        is_note = not any(cell for name, cell in row.items() if name in numeric)
+        if not is_note and row.get(prompt, "").lower().rstrip(":") not in _SUMMARIES:
+            yield Record(place, _csv_row(place, row, numeric))
 
 
 def _find_header(path: Path, text: str) -> tuple[Any, list[str]]:
@@ -86,6 +91,8 @@ def _csv_row(place: str, cells: dict[str, str], numeric: set[str]) -> dict[str, 
 def _number(place: str, column: str, cell: str) -> float | None:
     if cell.lower() in _MISSING:
         return None
+    if cell.lower() in _TRUTH:
+        return _TRUTH[cell.lower()]
     try:
         # Neither a score nor one call's cost reaches the thousands, so a comma is a decimal mark.
         return float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
