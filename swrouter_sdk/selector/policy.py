@@ -40,9 +40,12 @@ class Learned:
         questions, replies = conversation.questions, conversation.replies
         view = self._reader.view(questions, replies[:-1])
         features = turn_features(view, self._weights.link)
-        rows = zip(view.turns, self._weights.turn(features).tolist(), features.tolist(), strict=True)
+        keeps, needs = self._weights.turn(features).T.tolist()
+        signs_by_turn = features.tolist()
+        needs = _with_unexplained(list(map(_probability, needs)), signs_by_turn, float(view.traits[-1, Trait.LEANS]))
+        rows = zip(view.turns, keeps, needs, signs_by_turn, strict=True)
         scored: list[Scored] = []
-        for turn, (keep_odds, need_odds), signs in reversed(list(rows)):
+        for turn, keep_odds, need, signs in reversed(list(rows)):
             size = len(questions[turn]) + len(replies[turn])
             if size < _CHEAP_TURN:
                 keep_odds += _CHEAP_TURN_ODDS * (1 - size / _CHEAP_TURN)
@@ -55,20 +58,36 @@ class Learned:
                 keep, following = scored[-1]
                 scored.append(Scored(keep, following._replace(turn=turn, reason="part of the next turn")))
             elif keep >= threshold:
-                scored.append(Scored(keep, _explained(turn, _probability(need_odds), signs, readable)))
+                scored.append(Scored(keep, _explained(turn, need, signs, readable)))
         return scored
+
+
+def _with_unexplained(needs: list[float], signs: list[list[float]], leans: float) -> list[float]:
+    """A question that leans on earlier turns needs one. As far as no other turn explains it, that is the latest."""
+    subjects = [row for row, own in enumerate(signs) if own[OWN_TRAITS + Trait.ASIDE] < 0.5 and not _standing(own)]
+    if subjects:
+        *others, latest = subjects
+        probability = leans**2 / (leans**2 + (1 - leans) ** 2)  # A trait holds half the log-odds.
+        needs[latest] = max(needs[latest], probability * (1 - max([needs[row] for row in others], default=0)))
+    return needs
+
+
+def _standing(signs: list[float]) -> bool:
+    return signs[STANDING] + max(signs[OWN_TRAITS + Trait.INSTRUCTION], signs[OWN_TRAITS + Trait.FACT]) > 1
 
 
 def _explained(turn: int, need: float, signs: list[float], readable: bool) -> KeptTurn:
     """Name the strongest sign for keeping a turn."""
-    instruction, fact = signs[OWN_TRAITS + Trait.INSTRUCTION], signs[OWN_TRAITS + Trait.FACT]
-    if signs[STANDING] + max(instruction, fact) > 1:
+    if _standing(signs):
+        instruction, fact = signs[OWN_TRAITS + Trait.INSTRUCTION], signs[OWN_TRAITS + Trait.FACT]
         # It shapes the answer, but says nothing of the question's subject, so routing ignores it.
         return KeptTurn(turn, "a standing instruction" if instruction > fact else "a fact about the user", need, 0)
-    if signs[REACH] > 0.5:
-        reason = "the question follows on from it" if need > 0.5 else "on the current subject"
-    elif signs[SIMILARITY] > 0.3:
+    if signs[SIMILARITY] > 0.3 and signs[REACH] <= 0.5:
         reason = "similar to the question"
+    elif need > 0.5:
+        reason = "the question follows on from it"
+    elif signs[REACH] > 0.5:
+        reason = "on the current subject"
     else:
         reason = "may be needed" if readable else "the encoder cannot read it or the question"
     return KeptTurn(turn, reason, need, need)

@@ -27,8 +27,9 @@ def fit_window(
     labelled = read_dialogues([*(dialogues or ()), *(BUILT_IN if built_in else ())])
     weights, validation = fit.fit_window(labelled, load_encoder(encoder), seed=seed)
     weights.save(out)
-    table = Table("threshold", *validation[weights.threshold], title="Loss / confusion (%) on held-out dialogues")
+    title = f"Loss/confusion (%) on held-out dialogues. The default is {weights.threshold}."
+    table = Table("threshold", *validation[weights.threshold], title=title, box=None)
     for threshold, by_kind in validation.items():
-        table.add_row(f"{threshold}{' (default)' * (threshold == weights.threshold)}", *map(str, by_kind.values()))
+        table.add_row(str(threshold), *(str(errors).replace(" ", "") for errors in by_kind.values()))
     show(table)
     typer.echo(f"Wrote {out}")

@@ -22,7 +22,7 @@ from swrouter_trainer.window.metrics import Errors, Outcome, errors
 from swrouter_trainer.window.networks import fit_link, fit_turn
 from swrouter_trainer.window.probes import HeldOutReader
 
-DEFAULT_THRESHOLD = 0.13
+DEFAULT_THRESHOLD = 0.11
 _REPORTED_THRESHOLDS = (0.05, DEFAULT_THRESHOLD, 0.2, 0.3, 0.5, 0.7)
 _FOLDS = 4
 _FEWEST_DIALOGUES = 100

@@ -19,6 +19,8 @@ _OWN_WEIGHT = 6.0
 """The built-in dialogues are there to fill gaps, so other labelled dialogues count more."""
 _LASTING_WEIGHT = 1.5
 """Instructions, facts and pasted material cannot be guessed from the turns after them."""
+_ONWARD_WEIGHT = 3.0
+"""Splicing makes returns as common as questions that follow on from the last turn. In real chats they are rare."""
 _HIDDEN = 32
 _EPOCHS = 20
 _ALPHA = 0.01
@@ -28,14 +30,14 @@ def fit_link(cases: Sequence[Case], views: Iterable[View], seed: int) -> Network
     """Whether a turn, or the question, continues the subject of the turn before it."""
     features = np.concatenate([link_features(view) for view in views])
     labels = np.array([placed.continues for case in cases for placed in (*case.history[1:], case.question)], float)
-    weights = np.array([weight for case in cases for weight in (*[0.25] * (len(case.history) - 1), 1)])
+    weights = np.array([weight for case in cases for weight in (*[0.25] * (len(case.history) - 1), _prior(case))])
     return _fit(features, labels, weights, [seed])
 
 
 def fit_turn(cases: Sequence[Case], views: Iterable[View], link: Network, seed: int) -> Network:
     """Two outputs for each turn: whether to keep it, and whether the question needs it."""
     features = np.concatenate([turn_features(view, link) for view in views])
-    keep, need, keep_weights = [], [], []
+    keep, need, keep_weights, need_weights = [], [], [], []
     for case in cases:
         scale = 1 if case.dialogue.built_in or case.question.turn.needed is None else _OWN_WEIGHT
         # Without these discounts, long histories would drown out short ones.
@@ -49,13 +51,19 @@ def fit_turn(cases: Sequence[Case], views: Iterable[View], link: Network, seed: 
             keep.append(np.nan if placed.role == "either" else placed.role != "unrelated")
             need.append(np.nan if placed.role == "either" or unknown else placed.role == "needed")
             lasting = placed.role == "needed" and placed.turn.kind is not None
-            keep_weights.append(scale * share.get(placed.role, 0) * (_LASTING_WEIGHT if lasting else 1))
+            worth = _LASTING_WEIGHT if lasting else _prior(case) if placed is case.history[-1] else 1
+            keep_weights.append(scale * share.get(placed.role, 0) * worth)
+            need_weights.append(_prior(case))
     heads = [
         _fit(features, np.array(keep, float), np.array(keep_weights), [seed, seed + 1, seed + 2]),
-        _fit(features, np.array(need, float), np.ones(len(need), np.float32), [seed]),
+        _fit(features, np.array(need, float), np.array(need_weights), [seed]),
     ]
     inner, inner_bias, outer, outer_bias = zip(*heads, strict=True)
     return Network(np.hstack(inner), np.hstack(inner_bias), block_diag(*outer), np.hstack(outer_bias))
+
+
+def _prior(case: Case) -> float:
+    return _ONWARD_WEIGHT if case.question.continues else 1
 
 
 def _fit(features: Floats, labels: Floats, weights: Floats, seeds: Sequence[int]) -> Network:
