@@ -1,9 +1,10 @@
 """From the selector's scores to the turns kept."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from swrouter_sdk.conversation import Conversation
+from swrouter_sdk.conversation import Conversation, has_image
 from swrouter_sdk.selection import KeptTurn
 from swrouter_sdk.selector.features import OWN_TRAITS, REACH, SIMILARITY, STANDING, turn_features
 from swrouter_sdk.selector.reader import Reader, Trait
@@ -12,6 +13,8 @@ from swrouter_sdk.selector.weights import Weights
 _CHEAP_TURN = 240
 """Below this many characters a turn costs so little that dropping it takes more certainty."""
 _CHEAP_TURN_ODDS = 1.0
+_LEAST_SAVING = 0.25
+"""Dropping less of the history than this is not worth the risk, or the break in a provider's prefix cache."""
 _ONLY_NOISE = 0.9
 _UNREADABLE_ODDS = 4.0
 
@@ -31,7 +34,11 @@ class Learned:
         self._threshold = weights.threshold if threshold is None else threshold
 
     def choose(self, conversation: Conversation) -> list[KeptTurn]:
-        return [scored.kept for scored in self.score(conversation, self._threshold)]
+        chosen = {scored.kept.turn: scored.kept for scored in self.score(conversation, self._threshold)}
+        if saves_little(conversation, chosen):
+            for turn in range(conversation.current):
+                chosen.setdefault(turn, KeptTurn(turn, "dropping it would save little", 0, 0))
+        return list(chosen.values())
 
     def score(self, conversation: Conversation, threshold: float = 0) -> list[Scored]:
         """The shortlisted turns that reach `threshold`, latest first."""
@@ -60,6 +67,14 @@ class Learned:
             elif keep >= threshold:
                 scored.append(Scored(keep, _explained(turn, need, signs, readable)))
         return scored
+
+
+def saves_little(conversation: Conversation, kept: Iterable[int]) -> bool:
+    """Whether to send everything after all. An image is never cheap: it also rules out most models."""
+    questions, replies = conversation.questions, conversation.replies
+    whole = sum(map(len, questions[:-1])) + sum(map(len, replies[:-1]))
+    sent = sum(len(questions[turn]) + len(replies[turn]) for turn in kept)
+    return sent > (1 - _LEAST_SAVING) * whole and not any(map(has_image, conversation.messages))
 
 
 def _with_unexplained(needs: list[float], signs: list[list[float]], leans: float) -> list[float]:

@@ -176,6 +176,16 @@ def test_within_one_topic_the_prompt_grows_by_appending(window):
     assert [window.select(messages[:stop]).dropped for stop in (3, 5, 7, 9)] == [[]] * 4
 
 
+def test_a_drop_that_saves_little_is_not_made_unless_it_has_an_image():
+    window = SimilarityWindow(threshold=0.5)
+    document = [*chat(f"Summarise this:\n{NOTICE * 4}", "Block C's lift is closed 3-17 March."), user("shorter")]
+    question, answer = trivia(1)
+    selection = window.select([question, answer, *document])
+    assert (selection.kept, selection.why(0)) == ([0, 1], "dropping it would save little")
+    parts = [{"type": "text", "text": question["content"]}, {"type": "image_url", "image_url": {"url": "x"}}]
+    assert window.select([user(parts), answer, *document]).kept == [1]
+
+
 def test_a_higher_threshold_sends_fewer_turns():
     messages = [*trivia(5), *QUEUE, user("now commit it")]
     everything, default, few = (set(SimilarityWindow(threshold=t).select(messages).kept) for t in (0, None, 0.9))

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from swrouter_sdk.cache import ContentCache
 from swrouter_sdk.encoders import Encoder, Vector
 from swrouter_sdk.errors import ConfigError
-from swrouter_sdk.selector.policy import Learned
+from swrouter_sdk.selector.policy import Learned, saves_little
 from swrouter_sdk.selector.reader import UNKNOWN_TEXT, WHOLE_HISTORY, View
 from swrouter_sdk.selector.weights import Weights
 from swrouter_trainer.window.cases import Case, Splicer, with_plain_replies
@@ -103,6 +103,8 @@ def _report(scored: list[tuple[Case, dict[int, float]]]) -> dict[float, dict[str
         by_kind = defaultdict(list)
         for case, keep in scored:
             kept = {turn for turn, probability in keep.items() if probability >= threshold}
+            if saves_little(case.conversation, kept):
+                kept = set(range(len(case.history)))
             by_kind[case.kind].append(Outcome(kept, case.having("needed"), case.having("unrelated")))
         report[threshold] = {kind: errors(outcomes) for kind, outcomes in sorted(by_kind.items())}
     return report
