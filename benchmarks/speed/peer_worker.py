@@ -12,7 +12,7 @@ from fastembed.common.model_description import ModelSource, PoolingType
 from llama_index.core.llms import ChatMessage
 from llama_index.embeddings.fastembed import FastEmbedEmbedding
 from llama_index.embeddings.huggingface import HuggingFaceEmbedding
-from semantic_router import Route, SemanticRouter
+from semantic_router import IndexedRouter, Route
 from semantic_router.encoders import FastEmbedEncoder, HuggingFaceEncoder, LocalEncoder
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -39,7 +39,7 @@ def bare_encode():
 
 def semantic_router(encoder):
     routes = [Route(name=name, utterances=[text]) for name, text in ROUTES.items()]
-    router = SemanticRouter(encoder=encoder, routes=routes, auto_sync="local")
+    router = IndexedRouter(encoder=encoder, routes=routes)
 
     def run(case):
         routing = timed(router, case["question"])
