@@ -22,6 +22,7 @@ from swrouter_sdk.adapters import METADATA_KEY, routing_options, tool_options
 from swrouter_sdk.errors import ProviderError
 
 T = TypeVar("T")
+Model = TypeVar("Model", bound=BaseModel)
 
 _CALL_FIELDS = ("model", "allow", "cost_weight", "temperature", "max_tokens")
 _UNKNOWN_CONTEXT = 128_000
@@ -122,6 +123,16 @@ class SWRouterLLM(FunctionCallingLLM):
         with _past_synthesizers():
             text: str = await super().apredict(prompt, **prompt_args)
         return text
+
+    def structured_predict(self, output_cls: type[Model], *args: Any, **kwargs: Any) -> Model:
+        with _past_synthesizers():
+            result: Model = super().structured_predict(output_cls, *args, **kwargs)
+        return result
+
+    async def astructured_predict(self, output_cls: type[Model], *args: Any, **kwargs: Any) -> Model:
+        with _past_synthesizers():
+            result: Model = await super().astructured_predict(output_cls, *args, **kwargs)
+        return result
 
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any

@@ -1,10 +1,11 @@
 """First-token and stall timeouts. A socket's read timeout cannot do this: keep-alive lines would reset it."""
 
+import asyncio
 import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from swrouter_sdk.backends.base import Delta
 from swrouter_sdk.failures import EndpointFailure
@@ -55,3 +56,27 @@ class Deadline:
             done.set()
         if expired.is_set():
             raise self.failure()
+
+    async def enforced_over(self, events: AsyncIterator[object]) -> AsyncGenerator[object, None]:
+        """The same for an async read. One timer serves the whole stream: one for each token would slow it."""
+        loop = asyncio.get_running_loop()
+
+        def watch() -> None:
+            nonlocal timer
+            remaining = self.remaining
+            if remaining <= 0 and not read.expired():
+                read.reschedule(0)
+            timer = loop.call_later(remaining if 0 < remaining < self._stall else self._stall, watch)
+
+        timer = loop.call_later(min(self.remaining, self._stall), watch)
+        try:
+            while True:
+                async with asyncio.timeout(None) as read:
+                    event = await anext(events)
+                yield event
+        except StopAsyncIteration:
+            return
+        except TimeoutError:
+            raise self.failure() from None
+        finally:
+            timer.cancel()

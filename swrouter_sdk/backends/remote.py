@@ -72,15 +72,9 @@ class RemoteBackend(Backend):
             if not body["stream"]:
                 yield read_delta(result)
                 return
-            async with result:
-                while True:
-                    try:
-                        async with asyncio.timeout(deadline.remaining):
-                            event = await anext(result)
-                    except StopAsyncIteration:
-                        return
-                    except TimeoutError:
-                        raise deadline.failure() from None
+            async with result, contextlib.aclosing(deadline.enforced_over(result)) as events:
+                async for event in events:
+                    deadline.paused = True
                     yield (delta := read_delta(event))
                     deadline.resume(delta)
 

@@ -101,6 +101,11 @@ def test_a_slow_reader_is_not_a_stall(pair):
     assert [time.sleep(0.5) or chunk.text for chunk in router.stream(HI)] == ["Hel", "lo", ""]
 
 
+async def test_a_slow_async_reader_is_not_a_stall(pair):
+    router, *_ = pair("Hello", stall_timeout=0.3)
+    assert [await asyncio.sleep(0.5) or chunk.text async for chunk in router.astream(HI)] == ["Hel", "lo", ""]
+
+
 @pytest.mark.parametrize("body", OVERFLOWS)
 def test_an_overflow_shrinks_the_history(ask, pair, body):
     router, first, _ = pair(lambda request: Error(400, body) if len(request["messages"]) > 60 else "Fits")

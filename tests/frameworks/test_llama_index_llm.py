@@ -11,7 +11,7 @@ from llama_index.core.tools import FunctionTool
 from pydantic import BaseModel, ValidationError
 
 from llama_index_swrouter import SimilarityWindowMemory, SWRouterLLM
-from swrouter_sdk import Endpoint, SWRouter
+from swrouter_sdk import Endpoint, SWRouter, SWRouterError
 from swrouter_sdk.errors import ProviderError
 from swrouter_sdk.testing import fake_endpoint
 from tests.support.chats import TRIVIA
@@ -129,6 +129,15 @@ def test_a_query_engine_that_fills_the_context_is_answered():
     index = SummaryIndex.from_documents([Document(text=" ".join(answer for _, answer in TRIVIA * 120))])
     assert str(index.as_query_engine(llm=model(endpoint)).query("Sum it up.")) == "Summary"
     assert len(endpoint.backend.requests) > 2
+
+
+async def test_a_structured_query_engine_does_not_hide_a_refusal(scripted):
+    llm = model(scripted(error(400, "Bad request")).endpoint("a", capabilities=CAN_CALL))
+    engine = SummaryIndex.from_documents([Document(text="Lima")]).as_query_engine(llm=llm, output_cls=City)
+    with pytest.raises(SWRouterError, match="refused the request"):
+        engine.query("Which city?")
+    with pytest.raises(SWRouterError, match="refused the request"):
+        await engine.aquery("Which city?")
 
 
 def test_metadata_follows_the_models_that_may_answer():
