@@ -60,6 +60,7 @@ class Deadline:
     async def enforced_over(self, events: AsyncIterator[object]) -> AsyncGenerator[object, None]:
         """The same for an async read. One timer serves the whole stream: one for each token would slow it."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def watch() -> None:
             nonlocal timer
