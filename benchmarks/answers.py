@@ -1,6 +1,6 @@
 """Does the window matter to answers? SmolLM2's loss on each reference answer, under each policy.
 
-    python -m benchmarks.answers DATA/context [--cases 100]
+    python -m benchmarks.answers DATA/context [--cases 60]
 
 A case's history holds the reference answers, so each question here is the last turn of a case's history.
 """
@@ -27,7 +27,7 @@ LONGEST_PROMPT = 1200
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--cases", type=int, default=100)
+    parser.add_argument("--cases", type=int, default=60)
     arguments = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
