@@ -1,4 +1,7 @@
-"""The error tree. Caller mistakes are `ValueError`s; failures of the pool are `ProviderError`s."""
+"""The error tree.
+
+None is a `ValueError`: LlamaIndex's engines swallow those, and store "Empty Response" as the answer.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ class SWRouterError(Exception):
     """Base of every error that SWRouter raises."""
 
 
-class ConfigError(SWRouterError, ValueError):
+class ConfigError(SWRouterError):
     """A pool, window or option is set up wrongly."""
 
 
@@ -26,7 +29,7 @@ class MissingExtraError(SWRouterError, ImportError):
     """A feature needs an optional dependency."""
 
 
-class InvalidRequestError(SWRouterError, ValueError):
+class InvalidRequestError(SWRouterError):
     """The request is malformed, past a limit, or was refused as invalid by an endpoint."""
 
 

@@ -40,7 +40,7 @@ class Pool(Settings):
 def check_names(endpoints: Sequence[Endpoint]) -> None:
     for name, count in Counter(endpoint.name for endpoint in endpoints).items():
         if count > 1:
-            raise ConfigError(f"{count} endpoints have the name {name!r}. Give each its own name.")
+            raise ConfigError(f"endpoints: {count} have the name {name!r}. Give each its own name.")
 
 
 def load_pool(path: str | os.PathLike[str] | None = None) -> Pool:

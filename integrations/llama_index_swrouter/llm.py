@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from typing import Any, Self, TypeVar
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, ToolCallBlock
@@ -11,18 +11,16 @@ from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_ca
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.llms.utils import parse_partial_json
-from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.tools import BaseTool
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
 
 from llama_index_swrouter.messages import ROLES, to_openai
 from llama_index_swrouter.replies import Accumulator, to_completion, to_response
-from swrouter_sdk import SWRouter, SWRouterError
+from swrouter_sdk import SWRouter
 from swrouter_sdk.adapters import METADATA_KEY, routing_options, tool_options
 from swrouter_sdk.errors import ProviderError
 
 T = TypeVar("T")
-Model = TypeVar("Model", bound=BaseModel)
 
 _CALL_FIELDS = ("model", "allow", "cost_weight", "temperature", "max_tokens")
 _UNKNOWN_CONTEXT = 128_000
@@ -114,26 +112,6 @@ class SWRouterLLM(FunctionCallingLLM):
     ) -> AsyncGenerator[CompletionResponse, None]:
         return self._astream(self._request([ChatMessage(prompt)], kwargs), to_completion)
 
-    def predict(self, prompt: BasePromptTemplate, **prompt_args: Any) -> str:
-        with _past_synthesizers():
-            text: str = super().predict(prompt, **prompt_args)
-        return text
-
-    async def apredict(self, prompt: BasePromptTemplate, **prompt_args: Any) -> str:
-        with _past_synthesizers():
-            text: str = await super().apredict(prompt, **prompt_args)
-        return text
-
-    def structured_predict(self, output_cls: type[Model], *args: Any, **kwargs: Any) -> Model:
-        with _past_synthesizers():
-            result: Model = super().structured_predict(output_cls, *args, **kwargs)
-        return result
-
-    async def astructured_predict(self, output_cls: type[Model], *args: Any, **kwargs: Any) -> Model:
-        with _past_synthesizers():
-            result: Model = await super().astructured_predict(output_cls, *args, **kwargs)
-        return result
-
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
@@ -202,14 +180,3 @@ def _arguments(call: ToolCallBlock, finished: bool) -> dict[str, Any]:
     if finished:
         raise ProviderError(f"The arguments for {call.tool_name!r} are not a JSON object. If cut, raise max_tokens.")
     return {}
-
-
-@contextlib.contextmanager
-def _past_synthesizers() -> Iterator[None]:
-    """Query and context engines swallow a `ValueError`, answer "Empty Response", and store that as the reply."""
-    try:
-        yield
-    except SWRouterError as error:
-        if isinstance(error, ValueError):
-            raise SWRouterError(*error.args) from error
-        raise

@@ -33,7 +33,7 @@ def test_a_pool_file_sets_up_the_router(pool_file):
         (f"{ENTRY}    api_key_env: NO_SUCH_KEY", "api_key_env: NO_SUCH_KEY is not set. Run: export NO_SUCH_KEY="),
         (f"{ENTRY}    params: {{n: 3}}", "params: n must be 1"),
         (f"{ENTRY}    name: b", "line 5: the key 'name' is repeated"),
-        (ENTRY + ENTRY.removeprefix("endpoints:\n"), "2 endpoints have the name 'a'"),
+        (ENTRY + ENTRY.removeprefix("endpoints:\n"), "endpoints: 2 have the name 'a'"),
         ("endpoints:\n  - name: a\n    provider: local", r"endpoints\[0\].model: is required"),
         ("endpoints:\n  - {name: a, model: m}", "set base_url, or provider"),
         ("endpoints:\n  - {name: a, model: m, provider: vllm}", "needs base_url"),

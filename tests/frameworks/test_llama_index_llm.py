@@ -7,12 +7,14 @@ from llama_index.core.agent.workflow import AgentStream, FunctionAgent
 from llama_index.core.base.llms.types import ChatMessage, DocumentBlock, ImageBlock, TextBlock
 from llama_index.core.callbacks import CallbackManager, LlamaDebugHandler, TokenCountingHandler
 from llama_index.core.prompts import PromptTemplate
+from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.response_synthesizers import get_response_synthesizer
 from llama_index.core.tools import FunctionTool
 from pydantic import BaseModel, ValidationError
 
 from llama_index_swrouter import SimilarityWindowMemory, SWRouterLLM
-from swrouter_sdk import Endpoint, SWRouter, SWRouterError
-from swrouter_sdk.errors import ProviderError
+from swrouter_sdk import Endpoint, SWRouter
+from swrouter_sdk.errors import ConfigError, InvalidRequestError, ProviderError
 from swrouter_sdk.testing import fake_endpoint
 from tests.support.chats import TRIVIA
 from tests.support.scripted import error, tool_call
@@ -131,12 +133,26 @@ def test_a_query_engine_that_fills_the_context_is_answered():
     assert len(endpoint.backend.requests) > 2
 
 
-async def test_a_structured_query_engine_does_not_hide_a_refusal(scripted):
-    llm = model(scripted(error(400, "Bad request")).endpoint("a", capabilities=CAN_CALL))
-    engine = SummaryIndex.from_documents([Document(text="Lima")]).as_query_engine(llm=llm, output_cls=City)
-    with pytest.raises(SWRouterError, match="refused the request"):
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"output_cls": City},
+        {"output_cls": City, "streaming": True},
+        {"structured_answer_filtering": True},
+        {"structured_answer_filtering": True, "streaming": True},
+    ],
+    ids=lambda options: "+".join(options),
+)
+@pytest.mark.parametrize(("fields", "raised"), [({}, InvalidRequestError), ({"cost_weight": 1}, ConfigError)])
+async def test_a_query_engine_hides_no_error(scripted, options, fields, raised):
+    server = scripted(error(400, "Bad request"))
+    llm = model(*(server.endpoint(name, capabilities=CAN_CALL) for name in "ab"), **fields)
+    retriever = SummaryIndex.from_documents([Document(text="Lima")]).as_retriever()
+    engine = RetrieverQueryEngine(retriever, get_response_synthesizer(llm, **options))
+    with pytest.raises(raised):
         engine.query("Which city?")
-    with pytest.raises(SWRouterError, match="refused the request"):
+    with pytest.raises(raised):
         await engine.aquery("Which city?")
 
 

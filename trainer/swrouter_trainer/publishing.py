@@ -30,8 +30,6 @@ def push(checkpoint: Source, repository: str, *, public: bool = False) -> str:
             delete_patterns="weights-*/*",
             commit_message="Upload the router",
         )
-    except ConfigError:
-        raise
     except (HfHubHTTPError, HTTPError, OSError, ValueError) as error:
         raise ConfigError(f"Cannot push to {repository}. It needs a write token (hf auth login): {error}") from error
     return commit.oid

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeFloat, ValidationError, field_validator
 
 from swrouter_sdk.conversation import parse, text_of
+from swrouter_sdk.errors import InvalidRequestError
 from swrouter_sdk.validation import describe
 from swrouter_sdk.window import WindowSettings
 from swrouter_trainer.errors import DataError
@@ -54,7 +55,10 @@ class Row(BaseModel):
     def _is_a_conversation(cls, messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         # Parquet fills absent fields with null. A reply at the end is not known when routing, so it is cut.
         messages = [{key: value for key, value in message.items() if value is not None} for message in messages]
-        conversation = parse(messages)
+        try:
+            conversation = parse(messages)
+        except InvalidRequestError as error:
+            raise ValueError(str(error)) from None
         while messages[-1]["role"] == "assistant" and len(messages) > conversation.starts[-1]:
             messages.pop()
         return messages
