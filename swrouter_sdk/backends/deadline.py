@@ -5,24 +5,26 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import Callable, Iterator
+
+import httpx2
 
 from swrouter_sdk.backends.base import Delta
 from swrouter_sdk.failures import EndpointFailure
 
 
 class Deadline:
-    """When the next token of a stream is due. Time that the caller spends between tokens does not count."""
+    """When the next token of a stream is due. Time that the caller spends between tokens does not count.
+
+    An overdue read is broken by shutting its socket down, which costs nothing for each token.
+    """
 
     def __init__(self, first_token: float, stall: float) -> None:
         self._stall = stall
         self._due = time.monotonic() + first_token
         self._missed = f"no first token in {first_token:g} s"
+        self._expired = False
         self.paused = False
-
-    @property
-    def remaining(self) -> float:
-        return self._stall if self.paused else self._due - time.monotonic()
 
     def resume(self, after: Delta) -> None:
         if after.text or after.reasoning or after.tool_calls:
@@ -30,54 +32,48 @@ class Deadline:
             self._missed = "the stream stalled"
         self.paused = False
 
-    def failure(self) -> EndpointFailure:
-        return EndpointFailure("timeout", self._missed)
-
-    @contextlib.contextmanager
-    def enforced_on(self, connection: socket.socket) -> Iterator[None]:
-        """Break a blocking read that outlasts the deadline."""
-        done, expired = threading.Event(), threading.Event()
+    def watched_by_thread(self, response: httpx2.Response) -> contextlib.AbstractContextManager[None]:
+        done = threading.Event()
 
         def watch() -> None:
-            while not done.wait(min(self.remaining, self._stall)):
-                if self.remaining <= 0:
-                    expired.set()
-                    with contextlib.suppress(OSError):
-                        connection.shutdown(socket.SHUT_RDWR)
-                    return
+            while (wait := self._enforce(response)) and not done.wait(wait):
+                pass
 
         threading.Thread(target=watch, name="swrouter-deadline", daemon=True).start()
-        try:
-            yield
-        except Exception:
-            if not expired.is_set():
-                raise
-        finally:
-            done.set()
-        if expired.is_set():
-            raise self.failure()
+        return self._as_timeout(done.set)
 
-    async def enforced_over(self, events: AsyncIterator[object]) -> AsyncGenerator[object, None]:
-        """The same for an async read. One timer serves the whole stream: one for each token would slow it."""
+    def watched_by_loop(self, response: httpx2.Response) -> contextlib.AbstractContextManager[None]:
         loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
+        timer: asyncio.Handle
 
         def watch() -> None:
             nonlocal timer
-            remaining = self.remaining
-            if remaining <= 0 and not read.expired():
-                read.reschedule(0)
-            timer = loop.call_later(remaining if 0 < remaining < self._stall else self._stall, watch)
+            if wait := self._enforce(response):
+                timer = loop.call_later(wait, watch)
 
-        timer = loop.call_later(min(self.remaining, self._stall), watch)
+        timer = loop.call_soon(watch)
+        return self._as_timeout(lambda: timer.cancel())
+
+    def _enforce(self, response: httpx2.Response) -> float | None:
+        """The seconds until the next look, or None once the connection is broken."""
+        remaining = self._stall if self.paused else self._due - time.monotonic()
+        if remaining > 0:
+            return min(remaining, self._stall)
+        self._expired = True
+        connection = response.extensions["network_stream"].get_extra_info("socket")
+        # A copy, because uvloop's sockets have no shutdown of their own.
+        with contextlib.suppress(OSError), socket.socket(fileno=socket.dup(connection.fileno())) as copy:
+            copy.shutdown(socket.SHUT_RDWR)
+        return None
+
+    @contextlib.contextmanager
+    def _as_timeout(self, stop_watching: Callable[[], None]) -> Iterator[None]:
         try:
-            while True:
-                async with asyncio.timeout(None) as read:
-                    event = await anext(events)
-                yield event
-        except StopAsyncIteration:
-            return
-        except TimeoutError:
-            raise self.failure() from None
+            yield
+        except Exception:
+            if not self._expired:
+                raise
         finally:
-            timer.cancel()
+            stop_watching()
+        if self._expired:
+            raise EndpointFailure("timeout", self._missed)

@@ -57,8 +57,7 @@ class RemoteBackend(Backend):
             if not body["stream"]:
                 yield read_delta(result)
                 return
-            connection = result.response.extensions["network_stream"].get_extra_info("socket")
-            with result, deadline.enforced_on(connection):
+            with result, deadline.watched_by_thread(result.response):
                 for event in result:
                     deadline.paused = True
                     yield (delta := read_delta(event))
@@ -72,11 +71,12 @@ class RemoteBackend(Backend):
             if not body["stream"]:
                 yield read_delta(result)
                 return
-            async with result, contextlib.aclosing(deadline.enforced_over(result)) as events:
-                async for event in events:
-                    deadline.paused = True
-                    yield (delta := read_delta(event))
-                    deadline.resume(delta)
+            async with result:
+                with deadline.watched_by_loop(result.response):
+                    async for event in result:
+                        deadline.paused = True
+                        yield (delta := read_delta(event))
+                        deadline.resume(delta)
 
     def context_window(self) -> int | None:
         options = self._options(min(_LISTING_TIMEOUT, self._first_token))

@@ -7,6 +7,7 @@ import json
 import time
 
 import pytest
+import uvloop
 
 from swrouter_sdk import Endpoint, SimilarityWindow, SWRouter, health
 from swrouter_sdk.errors import AllModelsFailedError, ContextOverflowError, InvalidRequestError, StreamInterruptedError
@@ -94,6 +95,18 @@ def test_a_stream_that_breaks_after_content_raises_with_the_partial_text(ask_str
 def test_the_first_token_may_take_longer_than_a_stall(ask_streamed, pair):
     router, *_ = pair(Events([ROLE, 0.8, HEL, event("stop")]), stall_timeout=0.4)
     assert ask_streamed(router, HI).text == "Hel"
+
+
+@pytest.mark.parametrize("ending", [HANG, KEEP_ALIVE])
+def test_a_stall_is_caught_on_uvloop(pair, ending):
+    router, *_ = pair(Events([ROLE, HEL, ending]), stall_timeout=0.3)
+
+    async def read():
+        async with asyncio.timeout(10):
+            return [chunk async for chunk in router.astream(HI)]
+
+    with pytest.raises(StreamInterruptedError, match="the stream stalled"):
+        uvloop.run(read())
 
 
 def test_a_slow_reader_is_not_a_stall(pair):
