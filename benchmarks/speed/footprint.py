@@ -1,9 +1,10 @@
 """Resident memory after 100,000 distinct turns, in a process that imports only the base install."""
 
-import resource
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from swrouter_sdk import Endpoint, SWRouter
 
@@ -27,7 +28,9 @@ def main(url):
 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(chat, range(0, TURNS, CHAT)))
-    print(f"Peak after {TURNS:,} turns: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6:.0f} MB")
+    # Not `ru_maxrss`, which starts at the parent's peak.
+    kibibytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    print(f"Peak after {TURNS:,} turns: {kibibytes * 1024 / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
