@@ -144,15 +144,18 @@ def test_a_query_engine_that_fills_the_context_is_answered():
     ],
     ids=lambda options: "+".join(options),
 )
-@pytest.mark.parametrize(("fields", "raised"), [({}, InvalidRequestError), ({"cost_weight": 1}, ConfigError)])
-async def test_a_query_engine_hides_no_error(scripted, options, fields, raised):
+@pytest.mark.parametrize(
+    ("fields", "raised", "cause"),
+    [({}, InvalidRequestError, "refused the request"), ({"cost_weight": 1}, ConfigError, "needs prices")],
+)
+async def test_a_query_engine_hides_no_error(scripted, options, fields, raised, cause):
     server = scripted(error(400, "Bad request"))
     llm = model(*(server.endpoint(name, capabilities=CAN_CALL) for name in "ab"), **fields)
     retriever = SummaryIndex.from_documents([Document(text="Lima")]).as_retriever()
     engine = RetrieverQueryEngine(retriever, get_response_synthesizer(llm, **options))
-    with pytest.raises(raised):
+    with pytest.raises(raised, match=cause):
         engine.query("Which city?")
-    with pytest.raises(raised):
+    with pytest.raises(raised, match=cause):
         await engine.aquery("Which city?")
 
 
